@@ -104,10 +104,16 @@ pub fn gate<'a>(
     cfg: &'a ConfigBag,
     components: &'a RuntimeComponents,
 ) -> AuthSchemeOptionsFuture<'a> {
+    let resolve = move || match cfg.load::<AuthSchemeOptionResolverParams>() {
+        Some(params) => resolver.resolve_auth_scheme_options_v2(params, cfg, components),
+        None => AuthSchemeOptionsFuture::ready(Err("no auth parameters".into())),
+    };
+    if steer::walk_in(cfg) {
+        return resolve();
+    }
     AuthSchemeOptionsFuture::new(async move {
         steer::admit(cfg).await?;
-        let params = cfg.load::<AuthSchemeOptionResolverParams>().ok_or("no auth parameters")?;
-        resolver.resolve_auth_scheme_options_v2(params, cfg, components).await
+        resolve().await
     })
 }
 

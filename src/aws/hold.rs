@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use aws_smithy_types::body::SdkBody;
 use http_body::{Body, Frame, SizeHint};
 
-use crate::guard::run::Slot;
+use crate::guard::run::sdk::Slot;
 
 /// Where a body that is still being read keeps a slot. It is gone once the body has ended.
 pub(super) type Holder = Weak<OnceLock<Option<Slot>>>;

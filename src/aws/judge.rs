@@ -17,11 +17,10 @@ use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_smithy_types::retry::{RetryConfig, RetryMode};
 
 use super::batcher::Miss;
-use super::options::add_trace;
-use super::steer::Unsteered;
+use super::options::{Stored, add_trace};
 use super::target::Lane;
 use super::wire;
-use crate::{AwsError, Verdict};
+use crate::{AwsError, CallOptions, Verdict};
 
 /// An interceptor that holds a request to one attempt, past any guard, and notes the verdict.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +46,8 @@ impl Intercept for Judge {
         _: &BeforeSerializationInterceptorContextRef<'_>,
         cfg: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        cfg.interceptor_state().store_put(Unsteered);
+        cfg.interceptor_state()
+            .store_put(Stored(CallOptions { unsteered: true, ..CallOptions::new() }));
         Ok(())
     }
 

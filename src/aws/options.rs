@@ -44,6 +44,8 @@ pub struct CallOptions {
     /// The payload is coming back from a side line. So it waits for an open breaker rather than
     /// being refused, and its failing is no news about the function.
     pub(crate) redriven: bool,
+    /// The caller runs the guard itself.
+    pub(crate) unsteered: bool,
     /// How many hops the payload has made.
     pub(crate) hops: u32,
     pub(crate) report: Option<Arc<Report>>,

@@ -31,9 +31,10 @@ impl Repeatable {
     pub fn of(operation: Operation<'_>, lane: Lane, request: &HttpRequest) -> Self {
         match (lane, operation.has_token()) {
             // A durable execution's name does not expire while it runs.
-            (Lane::Read, _) | (Lane::Invoke | Lane::AsyncInvoke, true) => return Self::Known(true),
+            (Lane::Invoke | Lane::AsyncInvoke, is_named) => return Self::Known(is_named),
+            (Lane::Read, _) => return Self::Known(true),
             (Lane::Write, true) => return Self::Token,
-            _ => {}
+            (Lane::Write, false) => {}
         }
         let headers = request.headers();
         // Only in the RPC protocols is a body sure to be the API's members and not a user's payload.

@@ -11,8 +11,8 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::sync::{Mutex, MutexGuard, Once, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
+use std::time::Duration;
 
 use aws_smithy_runtime::client::retries::TokenBucket;
 use aws_smithy_runtime_api::box_error::BoxError;
@@ -72,6 +72,7 @@ struct State {
     end: Option<Error>,
     /// Whether the gate, the last time it ran, kept the call back.
     held: bool,
+    report: Option<Arc<Report>>,
 }
 
 impl Storable for Active {
@@ -92,41 +93,24 @@ impl Storable for Unguarded {
     type Storer = StoreReplace<Self>;
 }
 
-/// Marks a request whose caller runs the guard itself.
-#[derive(Debug)]
-pub(super) struct Unsteered;
-
-impl Storable for Unsteered {
-    type Storer = StoreReplace<Self>;
-}
-
-fn report(cfg: &ConfigBag) -> Option<&Report> {
-    cfg.load::<Stored>()?.0.report.as_deref()
-}
-
-fn note_admission(cfg: &ConfigBag, at: Option<Instant>) {
-    if let Some(report) = report(cfg) {
-        *lock(&report.admitted_at) = at;
-    }
-}
-
 fn state(cfg: &ConfigBag) -> Option<MutexGuard<'_, State>> {
     cfg.load::<Active>().map(|active| lock(&active.0))
+}
+
+/// Asks the guard for the next attempt. `true` if it may go at once, as most do.
+pub(super) fn walk_in(cfg: &ConfigBag) -> bool {
+    let Some(mut state) = state(cfg) else { return true };
+    let is_in = state.run.walk_in();
+    state.on_gate(is_in);
+    is_in
 }
 
 /// Waits until the guard admits the next attempt.
 pub(super) async fn admit(cfg: &ConfigBag) -> Result<(), BoxError> {
     let Some(Active(state)) = cfg.load::<Active>() else { return Ok(()) };
-    lock(state).held = true;
-    note_admission(cfg, None);
     let admitted = poll_fn(|cx| lock(state).run.poll_admit(cx)).await;
     let Err(refusal) = admitted else {
-        let mut state = lock(state);
-        state.held = false;
-        note_admission(cfg, Some(now()));
-        if let Some((alarm, at)) = state.alarm.take().zip(state.run.cutoff()) {
-            alarm.set(at);
-        }
+        lock(state).on_gate(true);
         return Ok(());
     };
     let long_polling = {
@@ -165,6 +149,18 @@ impl Steering {
 }
 
 impl State {
+    fn on_gate(&mut self, admitted: bool) {
+        self.held = !admitted;
+        if let Some(report) = &self.report {
+            *lock(&report.admitted_at) = admitted.then(now);
+        }
+        if let Some(at) = self.run.cutoff()
+            && let Some(alarm) = self.alarm.take()
+        {
+            alarm.set(at);
+        }
+    }
+
     /// Reports how the attempt went. `Ok(true)` means that the call goes again.
     fn settle(
         &mut self,
@@ -208,17 +204,9 @@ impl State {
     }
 }
 
-/// Sets what the SDK reads between attempts: how many it may make, and its timeout for the next.
-fn between_attempts(cfg: &mut ConfigBag, max_attempts: u32) {
-    let Some((retry, timeouts)) = state(cfg).map(|state| {
-        let retry = state.retry.clone().with_max_attempts(max_attempts);
-        let mut timeouts = state.timeouts.to_builder();
-        timeouts.set_operation_attempt_timeout(state.run.has_cutoff().then_some(UNTIL_SET));
-        (retry.with_max_backoff(Duration::ZERO), timeouts.build())
-    }) else {
-        return;
-    };
-    cfg.interceptor_state().store_put(retry).store_put(timeouts);
+/// `timeouts`, with an attempt timeout that [starts at admission](super::alarm).
+fn with_alarm(timeouts: &TimeoutConfig) -> TimeoutConfig {
+    timeouts.to_builder().operation_attempt_timeout(UNTIL_SET).build()
 }
 
 #[dyn_dispatch_hint]
@@ -247,11 +235,11 @@ impl Intercept for Steering {
         // Presigning sends nothing.
         let presigning =
             components.interceptors().any(|other| other.name() == "SigV4PresigningInterceptor");
-        if presigning || cfg.load::<Unsteered>().is_some() {
+        let options = cfg.load::<Stored>().map(|stored| &stored.0);
+        if presigning || options.is_some_and(|options| options.unsteered) {
             return Ok(());
         }
         let (request, operation) = (context.request_mut(), Operation::of(cfg));
-        let options = cfg.load::<Stored>().map(|stored| &stored.0);
         let lane = operation.lane(request);
         let resource = operation.resource(request);
         let mixed = resource.is_none() && operation.service == "DynamoDB";
@@ -274,12 +262,11 @@ impl Intercept for Steering {
             stated.map_or_else(|| Repeatable::of(operation, lane, request), Repeatable::Known);
 
         let timeouts = cfg.load::<TimeoutConfig>().cloned().unwrap_or_else(TimeoutConfig::disabled);
-        let deadline = timeouts.operation_timeout().map(|time| after(now(), time));
-        let mut run = Run::new(
-            guard,
-            earlier(deadline, options.and_then(|o| o.deadline)),
-            options.and_then(|o| o.priority),
-        );
+        let (mut run, now) = (Run::new(guard), now());
+        let deadline = timeouts.operation_timeout().map(|time| after(now, time));
+        run.set_deadline(earlier(deadline, options.and_then(|o| o.deadline)));
+        run.set_priority(options.and_then(|o| o.priority));
+        run.start(now);
         let stated = run.attempt_timeout.into_iter().chain(timeouts.operation_attempt_timeout());
         run.attempt_timeout = stated.min().or(options.and_then(|o| o.default_attempt_timeout));
         let redriven = options.is_some_and(|options| options.redriven);
@@ -288,7 +275,15 @@ impl Intercept for Steering {
 
         // The adaptive mode's rate limiter would let one hot target slow all the others.
         let retry = cfg.load::<RetryConfig>().cloned().unwrap_or_else(RetryConfig::disabled);
+        let is_adaptive = retry.mode() != RetryMode::Standard;
         let retry = retry.with_retry_mode(RetryMode::Standard);
+        let report = options.and_then(|options| options.report.clone());
+        if is_adaptive {
+            cfg.interceptor_state().store_put(retry.clone());
+        }
+        if run.has_cutoff() {
+            cfg.interceptor_state().store_put(with_alarm(&timeouts));
+        }
         let (alarm, holder, earlier, end, held) = (None, Holder::new(), None, None, false);
         let state = State {
             run,
@@ -303,9 +298,9 @@ impl Intercept for Steering {
             earlier,
             end,
             held,
+            report,
         };
         cfg.interceptor_state().store_put(Active(Mutex::new(state)));
-        between_attempts(cfg, 1);
         Ok(())
     }
 
@@ -325,11 +320,13 @@ impl Intercept for Steering {
             if let Some(spec) = long_polling {
                 state.retry = state.retry.clone().with_retry_spec(spec);
             }
-            (state.retry.clone(), state.timeouts.clone())
+            let (retry, timeouts) = (state.run.has_attempted(), state.run.has_cutoff());
+            (retry.then(|| state.retry.clone()), timeouts.then(|| state.timeouts.clone()))
         }) else {
             return Ok(());
         };
-        cfg.interceptor_state().store_put(retry).store_put(timeouts);
+        retry.map(|retry| cfg.interceptor_state().store_put(retry));
+        timeouts.map(|timeouts| cfg.interceptor_state().store_put(timeouts));
         Ok(())
     }
 
@@ -365,16 +362,22 @@ impl Intercept for Steering {
             let verdict = wire::verdict(state.lane, context.inner(), &sdk);
             state.end = verdict.map(|verdict| state.run.on_ungated(verdict));
         }
+        if !again && !context.inner().is_failed() {
+            return Ok(());
+        }
+        // Never a large number: the credential cache loops over it.
+        let attempts = cfg.load::<RequestAttempts>().map_or(1, RequestAttempts::attempts);
+        let retry = state.retry.clone().with_max_attempts(attempts.saturating_add(again.into()));
+        let timeouts = (again && state.run.has_cutoff()).then(|| with_alarm(&state.timeouts));
         drop(state);
+        let settings = cfg.interceptor_state().store_put(retry.with_max_backoff(Duration::ZERO));
         if again {
             if let Some(response) = context.response_mut() {
                 response.add_extension(Resend);
             }
-            cfg.interceptor_state().store_put(self.tokens.clone());
+            settings.store_put(self.tokens.clone());
+            timeouts.map(|timeouts| settings.store_put(timeouts));
         }
-        // Never a large number: the credential cache loops over it.
-        let attempts = cfg.load::<RequestAttempts>().map_or(1, RequestAttempts::attempts);
-        between_attempts(cfg, attempts.saturating_add(again.into()));
         Ok(())
     }
 
@@ -385,8 +388,8 @@ impl Intercept for Steering {
         cfg: &mut ConfigBag,
     ) -> Result<(), BoxError> {
         let call = context.inner_mut();
-        let (error, sent) = match (state(cfg), cfg.load::<Unguarded>()) {
-            (Some(mut state), _) => {
+        let (error, sent) = match state(cfg) {
+            Some(mut state) => {
                 let timed_out =
                     matches!(call.output_or_error(), Some(Err(e)) if e.is_timeout_error());
                 let error = match state.end.take() {
@@ -402,10 +405,12 @@ impl Intercept for Steering {
                 }
                 (error, sent)
             }
-            (None, Some(Unguarded(full))) => (full.clone(), false),
-            (None, None) => return Ok(()),
+            None if let Some(Unguarded(refusal)) = cfg.load::<Unguarded>() => {
+                (refusal.clone(), false)
+            }
+            None => return Ok(()),
         };
-        if let Some(report) = report(cfg) {
+        if let Some(report) = cfg.load::<Stored>().and_then(|stored| stored.0.report.as_ref()) {
             report.error.get_or_init(|| error.clone());
         }
         explain(call, error, sent);
@@ -413,9 +418,10 @@ impl Intercept for Steering {
     }
 }
 
-/// Tells the SDK that whatever the guard wants to send again can be, with no delay of the SDK's.
+/// Tells the SDK that whatever the guard wants to send again can be, with no delay of the SDK's,
+/// and that a success cannot.
 ///
-/// It speaks of a response only if that carries it as a mark, so that the SDK's own reading of
+/// It speaks of an error response only if that carries it as a mark, so that the SDK's own reading of
 /// responses, by which it replaces bad connections, stays as it was.
 #[derive(Clone, Copy, Debug)]
 pub struct Resend;
@@ -424,6 +430,7 @@ impl ClassifyRetry for Resend {
     fn classify_retry(&self, attempt: &InterceptorContext) -> RetryAction {
         match attempt.response().is_none_or(|response| response.extension::<Self>().is_some()) {
             true => RetryAction::server_error(),
+            false if !attempt.is_failed() => RetryAction::RetryForbidden,
             false => RetryAction::NoActionIndicated,
         }
     }

@@ -94,14 +94,17 @@ impl<'a> Operation<'a> {
     ) -> Result<Guard, Error> {
         let guard = guard(guards, self.service, resource.unwrap_or("*"), lane)?;
         // An index has capacity of its own.
-        match self.first_of(&["IndexName"]).filter(|_| self.service == "DynamoDB") {
+        match (self.service == "DynamoDB").then(|| self.first_of(&["IndexName"])).flatten() {
             Some(index) => guards.get(&[guard.name(), "#", index].concat()),
             None => Ok(guard),
         }
     }
 
     fn first_of(self, members: &[&str]) -> Option<&'a str> {
-        members.iter().find_map(|member| self.members?.get(member))
+        // A request has one or two, so this is quicker than hashing each name.
+        let rank =
+            |(name, value)| Some((members.iter().position(|wanted| *wanted == name)?, value));
+        self.members?.iter().filter_map(rank).min().map(|(_, value)| value)
     }
 }
 
@@ -144,6 +147,9 @@ pub(crate) fn qualifier(function: &str) -> Option<&str> {
 
 /// The account, if it is given, and the bare name.
 pub(crate) fn split<'a>(service: &str, resource: &'a str) -> (Option<&'a str>, &'a str) {
+    if !resource.contains([':', '/']) {
+        return (None, resource);
+    }
     if service == "Lambda" {
         // Versions and aliases share their function's concurrency.
         let (owner, function) = resource.split_once(":function:").unwrap_or(("", resource));

@@ -18,32 +18,19 @@ use super::{Error, Guard, Priority, Verdict};
 #[pin_project]
 #[must_use = "a call does nothing unless it is awaited"]
 pub struct Call<Op, Fut, E, C = fn(&E) -> Verdict> {
-    // Declared first, so that it is dropped before `state` frees its slot.
+    // Declared first, so that it is dropped before `run` frees its slot.
     #[pin]
     attempt: Option<Fut>,
-    state: State,
+    run: Run,
     operation: Op,
     classify: C,
     last: Option<E>,
 }
 
-enum State {
-    /// The clock starts at the first poll.
-    New {
-        guard: Guard,
-        deadline: Option<Instant>,
-        repeatable: bool,
-        priority: Option<Priority>,
-    },
-    Started(Run),
-    Done,
-}
-
 impl<Op, Fut, E> Call<Op, Fut, E> {
     pub(super) fn new(guard: Guard, operation: Op) -> Self {
-        let repeatable = guard.settings().values.repeatable.unwrap_or(true);
-        let state = State::New { guard, deadline: None, repeatable, priority: None };
-        Self { state, operation, classify: |_| Verdict::may_have_run(), attempt: None, last: None }
+        let run = Run::new(guard);
+        Self { run, operation, classify: |_| Verdict::may_have_run(), attempt: None, last: None }
     }
 }
 
@@ -72,33 +59,27 @@ impl<Op, Fut, E, C> Call<Op, Fut, E, C> {
     /// # }
     /// ```
     pub fn classify<D: FnMut(&E) -> Verdict>(self, classify: D) -> Call<Op, Fut, E, D> {
-        let Self { state, operation, attempt, last, classify: _ } = self;
-        Call { state, operation, classify, attempt, last }
+        let Self { run, operation, attempt, last, classify: _ } = self;
+        Call { run, operation, classify, attempt, last }
     }
 
     /// Ends the call by this moment, or by the guard's own [deadline](crate::Builder::deadline) if
     /// that is sooner.
     pub fn deadline(mut self, at: impl Into<Instant>) -> Self {
-        if let State::New { deadline, .. } = &mut self.state {
-            *deadline = Some(at.into());
-        }
+        self.run.set_deadline(Some(at.into()));
         self
     }
 
     /// Says how much the call matters. The default is the [scope's](crate::Scope::priority).
     pub fn priority(mut self, level: Priority) -> Self {
-        if let State::New { priority, .. } = &mut self.state {
-            *priority = Some(level);
-        }
+        self.run.set_priority(Some(level));
         self
     }
 
     /// Says whether an attempt that may have run can be sent again. The default is the guard's
     /// [setting](crate::Builder::repeatable), and without one, yes.
     pub fn repeatable(mut self, yes: bool) -> Self {
-        if let State::New { repeatable, .. } = &mut self.state {
-            *repeatable = yes;
-        }
+        self.run.repeatable = yes;
         self
     }
 }
@@ -107,28 +88,11 @@ impl<Op, Fut, E, C> Call<Op, Fut, E, C> {
 impl<Op, Fut, E, C> Call<Op, Fut, E, C> {
     /// Starts a call that waits for the breaker, and whose batch enforces the attempt timeout.
     pub(crate) fn in_batch(mut self, deadline: Option<Instant>) -> Self {
-        self = deadline.into_iter().fold(self, Self::deadline);
-        let run = self.state.run();
-        run.attempt_timeout = None;
-        run.wait_with(None, true);
+        self.run.set_deadline(deadline);
+        self.run.start(super::now());
+        self.run.attempt_timeout = None;
+        self.run.wait_with(None, true);
         self
-    }
-}
-
-impl State {
-    fn run(&mut self) -> &mut Run {
-        if let Self::New { .. } = self
-            && let Self::New { guard, deadline, repeatable, priority } =
-                std::mem::replace(self, Self::Done)
-        {
-            let mut run = Run::new(guard, deadline, priority);
-            run.repeatable = repeatable;
-            *self = Self::Started(run);
-        }
-        match self {
-            Self::Started(run) => run,
-            _ => panic!("a call was polled after it had finished"),
-        }
     }
 }
 
@@ -142,7 +106,7 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let run = this.state.run();
+        let run = this.run;
         let result = loop {
             let Some(attempt) = this.attempt.as_mut().as_pin_mut() else {
                 if let Err(error) = ready!(run.poll_admit(cx)) {
@@ -172,7 +136,6 @@ where
                 break Err(error);
             }
         };
-        *this.state = State::Done;
         Poll::Ready(result.map_err(|error| error.with_last(this.last.take())))
     }
 }

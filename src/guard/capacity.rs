@@ -30,6 +30,8 @@ const HASTE: Duration = Duration::from_secs(1);
 pub(super) struct Ticket {
     pub sent_at: Instant,
     generation: Generation,
+    /// Whether its duration is wanted. It always is, unless the ticket was [sent freely](Capacity::send_freely).
+    pub is_sample: bool,
 }
 
 /// How an attempt ended.
@@ -72,7 +74,9 @@ pub(super) struct Capacity {
     /// Tasks and other guards to wake then.
     pub wakers: Vec<Waker>,
     parent: Option<Member>,
-    /// When the target last gave an answer other than a throttle.
+    /// Attempts that were rejected for good.
+    rejections: u64,
+    /// When the target last gave an answer other than a throttle, of those that were timed.
     pub answered_at: Instant,
     /// The first and the last throttle of a run in which the target has accepted nothing.
     stuck: Option<(Instant, Instant)>,
@@ -102,6 +106,7 @@ impl Capacity {
             events: Vec::new(),
             wakers: Vec::new(),
             parent,
+            rejections: 0,
             answered_at: now,
             stuck: None,
             pacer: Pacer::new(now),
@@ -133,10 +138,49 @@ impl Capacity {
         }
         self.paused_until = None;
         self.pacer.on_send(now);
-        Ok(Ticket {
-            sent_at: now,
-            generation: self.breaker.on_send(now, || self.latency.slow().unwrap_or_default()),
+        let generation = self.breaker.on_send(now, || self.latency.slow().unwrap_or_default());
+        Ok(Ticket { sent_at: now, generation, is_sample: true })
+    }
+
+    /// Grants an attempt if a slot is free and no other limit applies.
+    #[inline]
+    pub fn send_freely(&mut self, now: Instant) -> Option<Ticket> {
+        let is_free = self.stats.in_flight < self.limiter.slots()
+            && self.breaker.is_closed()
+            && self.quota.is_none()
+            && self.paused_until.is_none()
+            && !self.pacer.is_pacing()
+            && !self.has_parent();
+        is_free.then(|| {
+            self.stats.in_flight += 1;
+            self.pacer.on_send(now);
+            let is_sample = self.latency.wants_sample(now);
+            Ticket { sent_at: now, generation: self.breaker.generation(), is_sample }
         })
+    }
+
+    /// Learns from a success that is no sample and frees its slot, unless that changes a limit.
+    #[inline]
+    pub fn succeed_freely(&mut self, ticket: Ticket) -> bool {
+        let is_free = self.pauses == 0 && self.stuck.is_none() && !self.has_parent();
+        if is_free {
+            self.stats.in_flight -= 1;
+            self.stats.successes += 1;
+            self.limiter.on_finished(ticket.sent_at);
+            self.budget.on_success();
+            self.breaker.on_success(ticket.generation, self.stats.in_flight);
+        }
+        is_free
+    }
+
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        !self.events.is_empty() || !self.wakers.is_empty()
+    }
+
+    /// How many answers other than throttles the target has given.
+    pub fn answers(&self) -> u64 {
+        self.stats.successes + self.stats.faults + self.stats.failures + self.rejections
     }
 
     pub fn release(&mut self) {
@@ -164,6 +208,11 @@ impl Capacity {
         if !yes {
             self.breaker.close();
         }
+    }
+
+    #[inline]
+    fn has_parent(&self) -> bool {
+        self.parent.as_ref().is_some_and(Member::counts)
     }
 
     fn has_room(&mut self, now: Instant) -> Result<(), Option<Instant>> {
@@ -208,7 +257,10 @@ impl Capacity {
                 self.on_harm(ticket, Harm::Failure, others, now);
             }
             // A workload may be all misses, so a rejection has to count as a sign of health.
-            Outcome::Error(Class::Permanent) => self.on_health(ticket, others, now),
+            Outcome::Error(Class::Permanent) => {
+                self.rejections += 1;
+                self.on_health(ticket, others, now);
+            }
             Outcome::Cut | Outcome::Dropped => {
                 self.breaker.on_no_evidence(ticket.generation, now);
             }
@@ -365,10 +417,11 @@ impl Capacity {
     }
 
     fn note_breaker(&mut self, change: Option<Change>) {
-        self.events.extend(change.map(|change| match change {
+        let Some(change) = change else { return };
+        self.events.push(match change {
             Change::Opened(cool_down) => Event::BreakerOpened(cool_down),
             Change::Reopened(cool_down) => Event::ProbeFailed(cool_down),
             Change::Closed => Event::BreakerClosed,
-        }));
+        });
     }
 }

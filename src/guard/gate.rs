@@ -43,9 +43,6 @@ pub(super) enum Admission {
 struct Waiter {
     terms: Terms,
     waker: Option<Waker>,
-    alarm: Option<Instant>,
-    /// Set when the waiter is taken out of line.
-    decision: Option<Result<Ticket, Stop>>,
 }
 
 #[derive(Debug)]
@@ -55,9 +52,11 @@ pub(super) struct Gate {
     /// The statistics as they were last published.
     #[cfg(feature = "metrics")]
     pub published: Stats,
-    queue: Queue<Waiter>,
+    queue: Queue<Waiter, Result<Ticket, Stop>>,
     /// When time alone may let the next call through.
     next_chance: Option<Instant>,
+    /// The waiter that was last told to wake by then, and its alarm.
+    on_duty: Option<(Key, Instant)>,
     /// Until then, the calls of each priority that have deadlines are served newest first.
     overloaded_until: [Instant; LANES],
     shedding: Episode,
@@ -72,9 +71,18 @@ impl Gate {
             published: Stats::default(),
             queue: Queue::new(),
             next_chance: None,
+            on_duty: None,
             overloaded_until: [now; LANES],
             shedding: Episode::default(),
         }
+    }
+
+    /// Lets a call straight through if nothing stands in its way. It is the short way to what
+    /// [`enter`](Self::enter) would answer.
+    #[inline]
+    pub fn walk_in(&mut self, deadline: Option<Instant>, now: Instant) -> Option<Ticket> {
+        let may_go = self.is_empty() && !self.is_too_late(deadline, now);
+        may_go.then(|| self.capacity.send_freely(now))?
     }
 
     /// A call wants to make an attempt. One that has made an attempt before goes to the front.
@@ -87,10 +95,10 @@ impl Gate {
         {
             return self.refuse(breaker_open(until - now), now);
         }
-        if terms.deadline.is_some_and(|at| at <= after(now, self.capacity.latency.fast(now))) {
+        if self.is_too_late(terms.deadline, now) {
             return self.refuse(ErrorKind::Deadline.into(), now);
         }
-        if self.queue.len() == 0
+        if self.is_empty()
             && let Ok(ticket) = self.capacity.try_send(terms.priority, now)
         {
             return Admission::Decided(Ok(ticket));
@@ -98,45 +106,51 @@ impl Gate {
         if !again && self.queue.len() >= self.max_waiting {
             let limit = Some(Limit::Waiting(self.max_waiting));
             let full = Stop { limit, ..self.held_back(ErrorKind::Full, now) };
-            let Some(lesser) = self.queue.last_below(terms.priority as usize) else {
+            let Some(lesser) = self.queue.last_below(terms.priority as u8) else {
                 self.dispatch(now);
                 return self.refuse(full, now);
             };
             self.decide(lesser, Err(full), now);
         }
-        let waiter = Waiter { terms, waker: None, alarm: None, decision: None };
-        let key = self.queue.push(waiter, terms.priority as usize, again);
+        let key = self.queue.push(Waiter { terms, waker: None }, terms.priority as u8, again);
         self.poll(key, waker, now)
     }
 
     /// A waiter asks whether its turn has come.
     pub fn poll(&mut self, key: Key, waker: &Waker, now: Instant) -> Admission {
-        self.queue[key].waker = None;
+        self.on_duty.take_if(|(waiter, _)| *waiter == key);
         let mut alarm = None;
-        if self.queue[key].decision.is_none() {
+        if self.queue.is_in_line(key) {
+            self.queue[key].waker = None;
             alarm = self.shed_or_keep(key, now).unwrap_or_default();
             self.dispatch(now);
         }
-        if let Some(decision) = self.queue[key].decision {
-            self.queue.remove(key);
+        if !self.queue.is_in_line(key)
+            && let Some(decision) = self.queue.remove(key)
+        {
             return Admission::Decided(decision);
         }
-        let duty =
-            self.next_chance.filter(|_| self.queue.ends().is_some_and(|(_, back)| back == key));
-        let waiter = &mut self.queue[key];
-        (waiter.waker, waiter.alarm) = (Some(waker.clone()), earlier(alarm, duty));
-        Admission::Queued { key, alarm: waiter.alarm }
+        if self.queue.ends().is_some_and(|(_, back)| back == key) {
+            alarm = earlier(alarm, self.next_chance);
+            self.on_duty = alarm.map(|at| (key, at));
+        }
+        self.queue[key].waker = Some(waker.clone());
+        Admission::Queued { key, alarm }
     }
 
     /// A waiter was dropped. Whatever it had been granted goes to the next.
     pub fn leave(&mut self, key: Key, now: Instant) {
-        if self.queue[key].decision.is_none() {
-            self.queue.unlink(key);
-        }
-        match self.queue.remove(key).decision {
+        match self.queue.remove(key) {
             Some(Ok(ticket)) => self.finish(ticket, Outcome::Dropped, now),
             _ => self.dispatch(now),
         }
+    }
+
+    /// Ends an attempt that succeeded and is no sample, if nobody waits. Says whether it has. It is
+    /// the short way through [`finish`](Self::finish), and spares reading the clock.
+    #[inline]
+    pub fn walk_out(&mut self, ticket: Ticket) -> bool {
+        self.is_empty() && self.capacity.succeed_freely(ticket)
     }
 
     /// An attempt ended and gives up its slot.
@@ -222,6 +236,16 @@ impl Gate {
         Stats { waiting: self.queue.len(), ..self.capacity.snapshot(now) }
     }
 
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.queue.len() == 0
+    }
+
+    #[inline]
+    fn is_too_late(&self, deadline: Option<Instant>, now: Instant) -> bool {
+        deadline.is_some_and(|at| self.capacity.latency.rules_out(at, now))
+    }
+
     /// Sheds a waiter whose wait is in vain. If it is kept, returns when to look at it again.
     fn shed_or_keep(&mut self, key: Key, now: Instant) -> Option<Option<Instant>> {
         let terms = self.queue[key].terms;
@@ -248,10 +272,8 @@ impl Gate {
         if let Err(stop) = decision {
             self.count_refusal(stop.kind, now);
         }
-        self.queue.unlink(key);
-        let waiter = &mut self.queue[key];
-        waiter.decision = Some(decision);
-        self.capacity.wakers.extend(waiter.waker.take());
+        self.capacity.wakers.extend(self.queue[key].waker.take());
+        self.queue.answer(key, decision);
     }
 
     fn refuse(&mut self, stop: Stop, now: Instant) -> Admission {
@@ -269,9 +291,9 @@ impl Gate {
     /// Has `key` wake by `next_chance`, if it is not going to anyway.
     fn wake_by(&mut self, key: Key, next_chance: Option<Instant>) {
         self.next_chance = next_chance;
-        let waiter = &mut self.queue[key];
-        if earlier(waiter.alarm, next_chance) != waiter.alarm {
-            self.capacity.wakers.extend(waiter.waker.take());
+        let alarm = self.on_duty.filter(|(waiter, _)| *waiter == key).map(|(_, at)| at);
+        if earlier(alarm, next_chance) != alarm {
+            self.capacity.wakers.extend(self.queue[key].waker.take());
         }
     }
 }

@@ -64,6 +64,7 @@ pub struct Guard(Arc<Shared>);
 struct Shared {
     name: Arc<str>,
     settings: Settings,
+    built_at: Instant,
     gate: Mutex<Gate>,
     fleet: Option<Arc<dyn fleet::Fleet>>,
     /// Registered on first use, by when the application has installed its recorder.
@@ -152,9 +153,11 @@ impl Guard {
         let member = |own: &Weak<Shared>| {
             Some(share::Member::new(parent?, share, is_guest, Arc::new(Nudge(own.clone())).into()))
         };
+        let built_at = now();
         Self(Arc::new_cyclic(|own| Shared {
             name,
-            gate: Mutex::new(Gate::new(&settings.values, member(own), now())),
+            built_at,
+            gate: Mutex::new(Gate::new(&settings.values, member(own), built_at)),
             fleet: settings.fleet.as_ref().map(|enlist| enlist()),
             settings,
             #[cfg(feature = "metrics")]
@@ -218,10 +221,27 @@ impl Guard {
         self.with_gate(|gate| decide(gate, now))
     }
 
+    /// Makes a decision that wakes nobody and is no event.
+    #[inline]
+    fn quietly<R>(&self, decide: impl FnOnce(&mut Gate) -> R) -> R {
+        if cfg!(feature = "metrics") {
+            self.with_gate(decide)
+        } else {
+            decide(&mut lock(&self.0.gate))
+        }
+    }
+
     /// Decides under the lock. Tasks are woken and events emitted after it is released.
     fn with_gate<R>(&self, decide: impl FnOnce(&mut Gate) -> R) -> R {
         let mut gate = lock(&self.0.gate);
         let result = decide(&mut gate);
+        if cfg!(feature = "metrics") || gate.capacity.has_news() {
+            self.announce(gate);
+        }
+        result
+    }
+
+    fn announce(&self, mut gate: MutexGuard<'_, Gate>) {
         let (wakers, events) =
             (mem::take(&mut gate.capacity.wakers), mem::take(&mut gate.capacity.events));
         #[cfg(feature = "metrics")]
@@ -237,7 +257,6 @@ impl Guard {
             .get_or_init(|| meters::Meters::register(&self.0.name))
             .publish(&before, &after);
         events.into_iter().for_each(|event| self.emit(event));
-        result
     }
 
     fn emit(&self, event: Event) {
@@ -278,6 +297,7 @@ impl fmt::Debug for Guard {
 }
 
 /// The crate's clock. It is tokio's, so tests can pause it.
+#[inline]
 pub(crate) fn now() -> Instant {
     tokio::time::Instant::now().into_std()
 }

@@ -1,5 +1,6 @@
 //! Double-ended queues, one for each priority, from whose middle an entry can leave in constant time.
 
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 use slab::Slab;
@@ -11,34 +12,54 @@ pub(super) const LANES: usize = 3;
 
 /// Names an entry from when it is pushed until it is removed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Key(usize);
+pub(super) struct Key(NonZeroU32);
+
+impl Key {
+    fn new(index: usize) -> Self {
+        Self(u32::try_from(index + 1).ok().and_then(NonZeroU32::new).expect("under 2³² entries"))
+    }
+
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+#[derive(Debug)]
+enum Entry<T, A> {
+    InLine(Node<T>),
+    Answered(A),
+}
 
 #[derive(Debug)]
 struct Node<T> {
     value: T,
-    lane: usize,
+    lane: u8,
     ahead: Option<Key>,
     behind: Option<Key>,
 }
 
-/// An entry leaves in two steps: [`unlink`](Self::unlink) takes it out of line, and
-/// [`remove`](Self::remove) frees it once its owner has read it.
+/// A `T` waits in line until it gets its [`answer`](Self::answer). That stays under the same key
+/// until the owner comes to [`remove`](Self::remove) it.
 #[derive(Debug)]
-pub(super) struct Queue<T> {
-    nodes: Slab<Node<T>>,
+pub(super) struct Queue<T, A> {
+    entries: Slab<Entry<T, A>>,
     fronts: [Option<Key>; LANES],
     backs: [Option<Key>; LANES],
     len: usize,
 }
 
-impl<T> Queue<T> {
+impl<T, A> Queue<T, A> {
     pub fn new() -> Self {
-        Self { nodes: Slab::new(), fronts: [None; LANES], backs: [None; LANES], len: 0 }
+        Self { entries: Slab::new(), fronts: [None; LANES], backs: [None; LANES], len: 0 }
     }
 
     /// Entries in line.
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn is_in_line(&self, key: Key) -> bool {
+        matches!(self.entries[key.index()], Entry::InLine(_))
     }
 
     /// The front and the back of the highest lane that has any entry.
@@ -47,55 +68,82 @@ impl<T> Queue<T> {
     }
 
     /// The back of the lowest lane that has any entry, if that is below `lane`.
-    pub fn last_below(&self, lane: usize) -> Option<Key> {
-        self.backs[..lane].iter().find_map(|back| *back)
+    pub fn last_below(&self, lane: u8) -> Option<Key> {
+        self.backs[..lane.into()].iter().find_map(|back| *back)
     }
 
-    pub fn push(&mut self, value: T, lane: usize, at_front: bool) -> Key {
-        let (ahead, behind) =
-            if at_front { (None, self.fronts[lane]) } else { (self.backs[lane], None) };
-        let key = Key(self.nodes.insert(Node { value, lane, ahead, behind }));
+    pub fn push(&mut self, value: T, lane: u8, at_front: bool) -> Key {
+        // Doubling could leave half of a long queue's memory unused.
+        if self.entries.len() == self.entries.capacity() {
+            self.entries.reserve_exact(self.entries.len() / 8 + 8);
+        }
+        let (front, back) = (self.fronts[usize::from(lane)], self.backs[usize::from(lane)]);
+        let (ahead, behind) = if at_front { (None, front) } else { (back, None) };
+        let key = Key::new(self.entries.insert(Entry::InLine(Node { value, lane, ahead, behind })));
         *self.link_from_ahead(ahead, lane) = Some(key);
         *self.link_from_behind(behind, lane) = Some(key);
         self.len += 1;
         key
     }
 
-    pub fn unlink(&mut self, key: Key) {
-        let Node { lane, ahead, behind, .. } = self.nodes[key.0];
+    /// Takes an entry out of line.
+    pub fn answer(&mut self, key: Key, answer: A) {
+        self.unlink(key);
+        self.entries[key.index()] = Entry::Answered(answer);
+    }
+
+    /// Frees an entry, in line or not.
+    pub fn remove(&mut self, key: Key) -> Option<A> {
+        if self.is_in_line(key) {
+            self.unlink(key);
+        }
+        let entry = self.entries.remove(key.index());
+        if self.entries.is_empty() && self.entries.capacity() > IDLE_CAPACITY {
+            self.entries = Slab::new();
+        }
+        let Entry::Answered(answer) = entry else { return None };
+        Some(answer)
+    }
+
+    fn unlink(&mut self, key: Key) {
+        let Node { lane, ahead, behind, .. } = *self.node(key);
         *self.link_from_ahead(ahead, lane) = behind;
         *self.link_from_behind(behind, lane) = ahead;
         self.len -= 1;
     }
 
-    pub fn remove(&mut self, key: Key) -> T {
-        let node = self.nodes.remove(key.0);
-        if self.nodes.is_empty() && self.nodes.capacity() > IDLE_CAPACITY {
-            self.nodes = Slab::new();
+    fn node(&mut self, key: Key) -> &mut Node<T> {
+        let Entry::InLine(node) = &mut self.entries[key.index()] else { panic!("not in line") };
+        node
+    }
+
+    fn link_from_ahead(&mut self, ahead: Option<Key>, lane: u8) -> &mut Option<Key> {
+        match ahead {
+            Some(key) => &mut self.node(key).behind,
+            None => &mut self.fronts[usize::from(lane)],
         }
-        node.value
     }
 
-    fn link_from_ahead(&mut self, ahead: Option<Key>, lane: usize) -> &mut Option<Key> {
-        ahead.map_or(&mut self.fronts[lane], |key| &mut self.nodes[key.0].behind)
-    }
-
-    fn link_from_behind(&mut self, behind: Option<Key>, lane: usize) -> &mut Option<Key> {
-        behind.map_or(&mut self.backs[lane], |key| &mut self.nodes[key.0].ahead)
+    fn link_from_behind(&mut self, behind: Option<Key>, lane: u8) -> &mut Option<Key> {
+        match behind {
+            Some(key) => &mut self.node(key).ahead,
+            None => &mut self.backs[usize::from(lane)],
+        }
     }
 }
 
-impl<T> Index<Key> for Queue<T> {
+impl<T, A> Index<Key> for Queue<T, A> {
     type Output = T;
 
     fn index(&self, key: Key) -> &T {
-        &self.nodes[key.0].value
+        let Entry::InLine(node) = &self.entries[key.index()] else { panic!("not in line") };
+        &node.value
     }
 }
 
-impl<T> IndexMut<Key> for Queue<T> {
+impl<T, A> IndexMut<Key> for Queue<T, A> {
     fn index_mut(&mut self, key: Key) -> &mut T {
-        &mut self.nodes[key.0].value
+        &mut self.node(key).value
     }
 }
 
@@ -116,8 +164,10 @@ mod tests {
                 _ if model.is_empty() => {}
                 _ => {
                     let (key, value) = model.remove(rng.usize(..model.len())).unwrap();
-                    queue.unlink(key);
-                    assert_eq!(queue.remove(key), value);
+                    assert_eq!(queue[key], value);
+                    let answer = rng.bool().then_some(value);
+                    answer.into_iter().for_each(|answer| queue.answer(key, answer));
+                    assert_eq!(queue.remove(key), answer);
                 }
             }
             let ends = model.front().zip(model.back()).map(|(front, back)| (front.0, back.0));

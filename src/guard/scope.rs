@@ -92,6 +92,7 @@ impl Scope {
         CURRENT.sync_scope(self.clone(), act)
     }
 
+    #[inline]
     pub(crate) fn read<R>(read: impl FnOnce(&Self) -> R) -> Option<R> {
         CURRENT.try_with(read).ok()
     }

@@ -109,6 +109,11 @@ impl Member {
         Self { budget, share, nudge, held: (!is_guest).then_some(0), is_guest, rank: None }
     }
 
+    /// Whether the guard's attempts take slots of the budget.
+    pub fn counts(&self) -> bool {
+        self.held.is_some()
+    }
+
     pub fn is_waiting(&self) -> bool {
         self.rank.is_some()
     }

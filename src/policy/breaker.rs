@@ -12,6 +12,9 @@ use super::{after, before};
 /// The share of calls that must go wrong before failures on the input alone open the breaker.
 const NEARLY_ALL: f64 = 0.9;
 
+/// A share below this is left as it is. It would sink into the subnormal numbers, which are slow.
+const NOTHING: f64 = 1e-12;
+
 /// Failed probes stretch the cool-down to this multiple of its setting.
 const LONGEST_COOL_DOWN: u32 = 4;
 
@@ -70,6 +73,10 @@ impl Breaker {
         matches!(self.state, State::Closed { .. })
     }
 
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
     /// When the next attempt may go, if not now.
     pub fn shut_until(&self, now: Instant) -> Option<Instant> {
         match self.state {
@@ -96,12 +103,15 @@ impl Breaker {
         }
     }
 
+    #[inline]
     pub fn on_success(&mut self, sent_in: Generation, in_flight: u32) -> Option<Change> {
         if sent_in != self.generation {
             return None;
         }
-        if self.is_closed() {
-            self.record(None, in_flight);
+        if let State::Closed { harm_share, .. } = self.state {
+            if harm_share > NOTHING {
+                self.record(None, in_flight);
+            }
             return None;
         }
         self.enter(CLOSED);

@@ -14,7 +14,9 @@ impl Budget {
     }
 
     pub fn on_success(&mut self) {
-        self.balance = (self.balance + self.ratio).min(self.reserve);
+        if self.balance < self.reserve {
+            self.balance = (self.balance + self.ratio).min(self.reserve);
+        }
     }
 
     /// Pays for one retry, if there is enough.

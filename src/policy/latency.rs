@@ -16,6 +16,10 @@ const FRESH_FOR: Duration = Duration::from_secs(10);
 /// Fewer samples than this may all be cold starts.
 const FEWEST_SAMPLES: u32 = 32;
 
+/// A sample costs a reading of the clock. So many attempts in each `ROUND` are enough.
+const SAMPLES_A_ROUND: u32 = 100;
+const ROUND: Duration = Duration::from_millis(100);
+
 #[derive(Debug, Default)]
 pub(crate) struct Latency {
     /// Seconds.
@@ -24,9 +28,21 @@ pub(crate) struct Latency {
     deviation: f64,
     samples: u32,
     sampled_at: Option<Instant>,
+    round_ends: Option<Instant>,
+    /// Samples still wanted in this round.
+    wanted: u32,
 }
 
 impl Latency {
+    /// Whether to time an attempt that starts now. Choosing at its end would favour the quick.
+    #[inline]
+    pub fn wants_sample(&mut self, now: Instant) -> bool {
+        if self.round_ends.is_none_or(|at| at <= now) {
+            (self.round_ends, self.wanted) = (Some(after(now, ROUND)), SAMPLES_A_ROUND);
+        }
+        self.wanted.checked_sub(1).map(|left| self.wanted = left).is_some()
+    }
+
     pub fn on_success(&mut self, took: Duration, now: Instant) {
         let took = took.as_secs_f64();
         self.samples = self.samples.saturating_add(1);
@@ -47,9 +63,10 @@ impl Latency {
         self.sampled_at.map(|_| seconds(self.mean + SPREAD * self.deviation))
     }
 
-    /// Hardly any attempt is done within this time.
-    pub fn fast(&self, now: Instant) -> Duration {
-        seconds(if self.is_sure(now) { self.mean - SPREAD * self.deviation } else { 0.0 })
+    /// Whether hardly any attempt that starts now would be done by `deadline`.
+    pub fn rules_out(&self, deadline: Instant, now: Instant) -> bool {
+        let (left, fast) = ((deadline - now).as_secs_f64(), self.mean - SPREAD * self.deviation);
+        left == 0.0 || (left <= fast && self.is_sure(now))
     }
 
     /// How much of its `allowance` a call must keep for the attempt rather than spend waiting.
@@ -82,9 +99,25 @@ mod tests {
     #[test]
     fn only_steady_and_recent_samples_rule_an_attempt_out() {
         let now = Instant::now();
-        assert_eq!(after_samples(&[1000], now).fast(now).as_millis(), 999);
-        assert_eq!(after_samples(&[1000], now).fast(now + FRESH_FOR), Duration::ZERO);
-        assert_eq!(after_samples(&[10, 2000], now).fast(now), Duration::ZERO);
+        let rules_out = |millis, left, later| {
+            after_samples(millis, now)
+                .rules_out(now + later + Duration::from_millis(left), now + later)
+        };
+        assert!(rules_out(&[1000], 999, Duration::ZERO));
+        assert!(!rules_out(&[1000], 1000, Duration::ZERO));
+        assert!(!rules_out(&[1000], 1, FRESH_FOR));
+        assert!(!rules_out(&[10, 2000], 1, Duration::ZERO));
+        assert!(rules_out(&[10, 2000], 0, FRESH_FOR));
+    }
+
+    #[test]
+    fn every_attempt_is_timed_up_to_a_thousand_a_second() {
+        let start = Instant::now();
+        for (per_second, timed) in [(10, 10), (1000, 1000), (100_000, 1000)] {
+            let mut latency = Latency::default();
+            let starts = (0..per_second).map(|n| start + Duration::from_secs(1) * n / per_second);
+            assert_eq!(starts.filter(|at| latency.wants_sample(*at)).count(), timed);
+        }
     }
 
     #[test]

@@ -106,10 +106,11 @@ impl Limiter {
 
     /// The target gave a call a slot and finished it.
     pub fn on_finished(&mut self, now: Instant) {
-        if self.successes_due == 1 {
-            self.step_at = Some(now);
+        match self.successes_due {
+            0 => {}
+            1 => (self.successes_due, self.step_at) = (0, Some(now)),
+            _ => self.successes_due -= 1,
         }
-        self.successes_due = self.successes_due.saturating_sub(1);
     }
 
     /// A call was refused after `took`, while `others` were in flight.

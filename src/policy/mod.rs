@@ -38,6 +38,7 @@ pub(crate) fn seconds(seconds: f64) -> Duration {
 }
 
 /// The earlier of two moments, where `None` is never.
+#[inline]
 pub(crate) fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
     match (a, b) {
         (Some(a), Some(b)) => Some(a.min(b)),

@@ -52,12 +52,18 @@ pub(crate) struct Pacer {
     /// Calls sent since `since` and not known to be throttled.
     accepted: f64,
     since: Instant,
+    /// Two windows after `since`.
+    full_at: Instant,
     cut: Option<Cut>,
 }
 
 impl Pacer {
     pub fn new(now: Instant) -> Self {
-        Self { accepted: 0.0, since: now, cut: None }
+        Self { accepted: 0.0, since: now, full_at: after(now, 2 * WINDOW), cut: None }
+    }
+
+    pub fn is_pacing(&self) -> bool {
+        self.cut.is_some()
     }
 
     /// Calls a second, while pacing.
@@ -70,19 +76,14 @@ impl Pacer {
         self.cut.as_ref().map(|cut| cut.next_send).filter(|next| now < *next)
     }
 
+    #[inline]
     pub fn on_send(&mut self, now: Instant) {
-        let span = now - self.since;
-        if span > 2 * WINDOW {
-            self.accepted *= WINDOW.div_duration_f64(span);
-            self.since = before(now, WINDOW);
+        if now > self.full_at {
+            self.forget(now);
         }
         self.accepted += 1.0;
-        let Some(cut) = &mut self.cut else { return };
-        match cut.rate_at(now) {
-            Some(rate) => {
-                cut.next_send = after(cut.next_send.max(before(now, SLACK)), seconds(rate.recip()));
-            }
-            None => self.cut = None,
+        if self.is_pacing() {
+            self.space_out(now);
         }
     }
 
@@ -111,7 +112,7 @@ impl Pacer {
         let rate = (self.accepted / span).min(ceiling).max(floor);
         let next_send = after(now, seconds(rate.recip()));
         self.cut = Some(Cut { at: now, rate, span, floor, next_send });
-        (self.accepted, self.since) = (0.0, now);
+        self.count_from(now, 0.0);
     }
 
     /// Time passed that `now` does not show.
@@ -119,6 +120,23 @@ impl Pacer {
         if let Some(cut) = &mut self.cut {
             (cut.at, cut.next_send) = (before(cut.at, gap), before(cut.next_send, gap));
         }
+    }
+
+    /// Keeps one window's worth of the count.
+    fn forget(&mut self, now: Instant) {
+        let last_window = self.accepted * WINDOW.div_duration_f64(now - self.since);
+        self.count_from(before(now, WINDOW), last_window);
+    }
+
+    fn count_from(&mut self, since: Instant, accepted: f64) {
+        (self.accepted, self.since, self.full_at) = (accepted, since, after(since, 2 * WINDOW));
+    }
+
+    fn space_out(&mut self, now: Instant) {
+        self.cut = self.cut.take().and_then(|cut| {
+            let interval = seconds(cut.rate_at(now)?.recip());
+            Some(Cut { next_send: after(cut.next_send.max(before(now, SLACK)), interval), ..cut })
+        });
     }
 }
 

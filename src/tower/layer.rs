@@ -9,6 +9,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::http::{Once, Resending};
+use crate::guard::now;
 use crate::guard::run::Run;
 use crate::{Error, Guard, Verdict};
 
@@ -88,7 +89,8 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         let GuardLayer { guard, protocol } = self.layer.clone();
         let stated = guard.settings().values.repeatable;
-        let mut run = Run::new(guard, None, None);
+        let mut run = Run::new(guard);
+        run.start(now());
         run.repeatable = stated.unwrap_or_else(|| protocol.is_repeatable(&request));
         let (inner, request) = (self.inner.clone(), Some(request));
         ResponseFuture { attempt: None, run, inner, protocol, request, last: None }
