@@ -14,6 +14,9 @@ fn main() {
     let wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
 
     main_line(wanted);
+    if wanted("real") {
+        real_clock();
+    }
     println!();
     side_line(wanted);
     println!();
@@ -35,26 +38,50 @@ fn main_line(wanted: impl Fn(&str) -> bool) {
         ("overload", Load::overload),
         ("outage", Load::outage),
     ];
+    print_header();
+    for (name, load) in loads.into_iter().filter(|(name, _)| wanted(name)) {
+        for contender in Contender::ALL {
+            let runs = over_seeds(|seed| contender.run(load(seed)));
+            print_row(name, contender, &runs);
+        }
+    }
+}
+
+/// Three seeds, one after another, on a multi-threaded runtime. It takes about 20 minutes.
+fn real_clock() {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_time().build().unwrap();
+    println!();
+    print_header();
+    for (name, load) in [("burst", Load::burst as fn(u64) -> Load), ("overload", Load::overload)] {
+        for contender in [Contender::Plain, Contender::Adaptive, Contender::Sideline] {
+            print_row(
+                name,
+                contender,
+                &[1, 2, 3].map(|seed| runtime.block_on(contender.play(load(seed)))),
+            );
+        }
+    }
+}
+
+fn print_header() {
     println!(
         "| Scenario | Contender | Done | Not done | Seconds | Requests a call | 429s | Median | p99 | Notes |"
     );
     println!("| --- | --- | --: | --: | --: | --: | --: | --: | --: | --- |");
-    for (name, load) in loads.into_iter().filter(|(name, _)| wanted(name)) {
-        for contender in Contender::ALL {
-            let runs = over_seeds(|seed| contender.run(load(seed)));
-            println!(
-                "| {name} | {contender} | {:.0} | {:.0} | {:.1} | {:.2} | {:.1}% | {:.2} | {:.2} | {} |",
-                mean(&runs, |run| run.done() as f64),
-                mean(&runs, |run| (run.latencies.len() - run.done()) as f64),
-                mean(&runs, |run| run.seconds),
-                mean(&runs, Outcome::requests_per_call),
-                mean(&runs, Outcome::throttled_share) * 100.0,
-                mean(&runs, |run| run.latency(0.5)),
-                mean(&runs, |run| run.latency(0.99)),
-                notes(&runs),
-            );
-        }
-    }
+}
+
+fn print_row(name: &str, contender: Contender, runs: &[Outcome]) {
+    println!(
+        "| {name} | {contender} | {:.0} | {:.0} | {:.1} | {:.2} | {:.1}% | {:.2} | {:.2} | {} |",
+        mean(runs, |run| run.done() as f64),
+        mean(runs, |run| (run.latencies.len() - run.done()) as f64),
+        mean(runs, |run| run.seconds),
+        mean(runs, Outcome::requests_per_call),
+        mean(runs, Outcome::throttled_share) * 100.0,
+        mean(runs, |run| run.latency(0.5)),
+        mean(runs, |run| run.latency(0.99)),
+        notes(runs),
+    );
 }
 
 fn notes(runs: &[Outcome]) -> String {

@@ -23,6 +23,8 @@ pub mod handler;
 #[cfg(any(doc, doctest))]
 pub mod manual;
 mod policy;
+#[cfg(test)]
+mod promises;
 #[cfg(feature = "lambda")]
 mod route;
 #[cfg(feature = "sim")]

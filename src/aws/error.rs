@@ -162,13 +162,16 @@ impl FunctionError {
 impl fmt::Display for FunctionError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the function returned an error")?;
-        self.error_type().iter().try_for_each(|name| write!(f, " of type {name:.200?}"))
+        self.error_type()
+            .iter()
+            .try_for_each(|name| write!(f, " of type {:?}", format!("{name:.200}")))
     }
 }
 
 impl fmt::Debug for FunctionError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FunctionError").field("type", &self.error_type()).finish_non_exhaustive()
+        let name = self.error_type().map(|name| format!("{name:.200}"));
+        f.debug_struct("FunctionError").field("type", &name).finish_non_exhaustive()
     }
 }
 

@@ -326,7 +326,7 @@ impl Capacity {
     }
 
     pub fn snapshot(&self, now: Instant) -> Stats {
-        let breaker = match self.breaker.shut_until(now) {
+        let breaker = match self.breaker.refuses_until(now) {
             Some(until) => BreakerState::Open(until - now),
             None if self.breaker.is_closed() => BreakerState::Closed,
             None => BreakerState::HalfOpen,

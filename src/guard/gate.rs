@@ -91,7 +91,7 @@ impl Gate {
             self.capacity.catch_up();
         }
         if let Some(until) =
-            self.capacity.breaker.shut_until(now).filter(|_| !terms.waits_for_breaker)
+            self.capacity.breaker.refuses_until(now).filter(|_| !terms.waits_for_breaker)
         {
             return self.refuse(breaker_open(until - now), now);
         }

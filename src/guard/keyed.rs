@@ -1,10 +1,10 @@
 //! One guard for each target, in a bounded set.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::error::Stop;
-use super::{Error, ErrorKind, Guard, Limit, Settings, SharedBudget, Stats, lock};
+use super::{Error, ErrorKind, Guard, Limit, Mutex, Settings, SharedBudget, Stats, lock};
 
 const MAX_TARGETS: usize = 10_000;
 

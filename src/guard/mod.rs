@@ -26,7 +26,9 @@ pub(crate) mod verdict;
 use std::fmt;
 use std::mem;
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, PoisonError, Weak};
+#[cfg(not(feature = "loom"))]
+use std::sync::{Mutex, MutexGuard};
 use std::task::{Wake, Waker};
 use std::time::{Instant, SystemTime};
 
@@ -35,6 +37,9 @@ pub use call::Call;
 pub use error::{Error, ErrorKind, Limit};
 use gate::Gate;
 pub use keyed::Guards;
+// Only the package in `tests/loom` has this feature.
+#[cfg(feature = "loom")]
+use loom::sync::{Mutex, MutexGuard};
 pub use priority::Priority;
 pub use scope::Scope;
 pub use settings::{Rate, Settings, SettingsError};
@@ -319,11 +324,14 @@ mod tests {
 
     use super::*;
 
-    const HOUR: Duration = Duration::from_secs(3600);
-
-    fn freeze(guard: &Guard, length: Duration) {
-        guard.with_gate(|gate| gate.capacity.thaw.freeze(length));
+    impl Guard {
+        /// Leaves the guard's clocks as a freeze of this length would.
+        pub(crate) fn freeze(&self, length: Duration) {
+            self.with_gate(|gate| gate.capacity.thaw.freeze(length));
+        }
     }
+
+    const HOUR: Duration = Duration::from_secs(3600);
 
     async fn call(guard: &Guard, result: Result<(), ()>) -> Result<(), ErrorKind> {
         guard.call(|| async { result }).await.map_err(|error| error.kind())
@@ -333,16 +341,16 @@ mod tests {
     async fn an_open_breaker_counts_the_time_that_a_freeze_hid() {
         let builder = Guard::builder("t").max_attempts(1).breaker_faults(1);
         let guard = builder.breaker_cool_down(HOUR).build().unwrap();
-        freeze(&guard, 2 * HOUR);
+        guard.freeze(2 * HOUR);
         assert_eq!(call(&guard, Err(())).await, Err(ErrorKind::Fault));
         assert_eq!(
             call(&guard, Ok(())).await,
             Err(ErrorKind::BreakerOpen),
             "that freeze came first"
         );
-        freeze(&guard, HOUR / 4);
+        guard.freeze(HOUR / 4);
         assert_eq!(call(&guard, Ok(())).await, Err(ErrorKind::BreakerOpen));
-        freeze(&guard, HOUR);
+        guard.freeze(HOUR);
         assert_eq!(call(&guard, Ok(())).await, Ok(()));
     }
 
@@ -350,7 +358,7 @@ mod tests {
     async fn a_quota_refills_during_a_freeze_up_to_its_burst() {
         let guard = Guard::builder("t").rate(Rate::new(2, HOUR)).max_waiting(0).build().unwrap();
         for _ in 0..2 {
-            freeze(&guard, 5 * HOUR);
+            guard.freeze(5 * HOUR);
             for expected in [Ok(()), Ok(()), Err(ErrorKind::Full)] {
                 assert_eq!(call(&guard, Ok(())).await, expected);
             }

@@ -5,12 +5,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::settings::require;
-use super::{Priority, SettingsError, lock};
+use super::{Mutex, Priority, SettingsError, lock};
 use crate::policy::limit::Limiter;
 
 /// Concurrency that several guards share, such as a region's Lambda quota. Clones are the same budget.

@@ -55,7 +55,7 @@ pub enum BreakerState {
     Closed,
     /// Calls are refused for this much longer, or until a probe in flight succeeds.
     Open(Duration),
-    /// The next call goes through as a probe.
+    /// The next call goes through as a probe, or waits for one that has.
     HalfOpen,
 }
 

@@ -27,6 +27,12 @@ pub(crate) struct Thresholds {
     pub cool_down: Duration,
 }
 
+impl Thresholds {
+    fn longest_cool_down(self) -> Duration {
+        self.cool_down.saturating_mul(LONGEST_COOL_DOWN)
+    }
+}
+
 /// What went wrong with an attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Harm {
@@ -51,8 +57,8 @@ pub(crate) enum Change {
 enum State {
     /// The shares are moving averages that start at zero, which gives them a minimum volume.
     Closed { run: u32, fault_share: f64, harm_share: f64 },
-    /// One probe may go at `next_probe`.
-    Open { next_probe: Instant, cool_down: Duration, failed_probes: u32 },
+    /// One probe may go at `next_probe`. Other calls wait for it until `refuses_from`.
+    Open { next_probe: Instant, refuses_from: Instant, cool_down: Duration, failed_probes: u32 },
 }
 
 const CLOSED: State = State::Closed { run: 0, fault_share: 0.0, harm_share: 0.0 };
@@ -85,11 +91,22 @@ impl Breaker {
         }
     }
 
+    /// When to come back, if a new call is to be refused rather than wait.
+    pub fn refuses_until(&self, now: Instant) -> Option<Instant> {
+        let State::Open { refuses_from, .. } = self.state else { return None };
+        self.shut_until(now).filter(|_| refuses_from <= now)
+    }
+
     /// An attempt goes. If it is a probe, the next waits for it for one cool-down, or for as long as
     /// a success `takes`. Otherwise a slow success would always be overtaken by a quick failure.
     pub fn on_send(&mut self, now: Instant, takes: impl FnOnce() -> Duration) -> Generation {
-        if let State::Open { next_probe, cool_down, .. } = &mut self.state {
+        if let State::Open { next_probe, refuses_from, cool_down, .. } = &mut self.state {
+            // After a lull the outage is old news, and no reason to turn away a whole burst.
+            let was_idle = now - *next_probe > self.thresholds.longest_cool_down();
             *next_probe = after(now, takes().max(*cool_down));
+            if was_idle {
+                *refuses_from = *next_probe;
+            }
         }
         self.generation
     }
@@ -162,11 +179,16 @@ impl Breaker {
     }
 
     fn open(&mut self, failed_probes: u32, now: Instant, roll: f64) -> Duration {
-        let base = self.thresholds.cool_down;
-        let backoff = Backoff { base, cap: base.saturating_mul(LONGEST_COOL_DOWN) };
+        let backoff =
+            Backoff { base: self.thresholds.cool_down, cap: self.thresholds.longest_cool_down() };
         // Half is fixed, so that the target rests; half is jitter, so that a fleet probes apart.
         let cool_down = backoff.delay(failed_probes, 0.5 + roll / 2.0);
-        self.enter(State::Open { next_probe: after(now, cool_down), cool_down, failed_probes });
+        self.enter(State::Open {
+            next_probe: after(now, cool_down),
+            refuses_from: now,
+            cool_down,
+            failed_probes,
+        });
         cool_down
     }
 
@@ -257,6 +279,17 @@ mod tests {
         assert_eq!(rig.breaker.shut_until(rig.now), Some(rig.now + SECOND));
         rig.now += SECOND;
         assert_eq!(rig.call(None), Some(Change::Closed));
+    }
+
+    #[test]
+    fn calls_wait_for_the_first_probe_after_a_lull_and_for_no_other() {
+        let mut rig = Rig::half_open();
+        for (lull, refuses) in [(4, true), (5, false), (0, true)] {
+            rig.now += lull * SECOND;
+            rig.send();
+            assert_eq!(rig.breaker.refuses_until(rig.now), refuses.then(|| rig.now + SECOND));
+            rig.now += SECOND;
+        }
     }
 
     #[test]

@@ -95,7 +95,12 @@ impl Limiter {
         if self.slots == self.max {
             return None;
         }
-        if now >= *self.step_at.get_or_insert(after(now, self.settle)) {
+        let due = *self.step_at.get_or_insert(after(now, self.settle));
+        if now >= due {
+            // After a lull, one slow throttle of long ago must not set the pace.
+            if now - due > REST.cap {
+                self.settle = SETTLE;
+            }
             self.slots = self.slots.saturating_add(self.step).min(self.max);
             self.step = self.step.saturating_mul(2).min(self.slots);
             self.step_at = Some(after(now, self.settle));
@@ -177,6 +182,16 @@ mod tests {
             limiter.on_finished(now);
         }
         assert_eq!(grow(&mut limiter, &mut now, 4), [51, 53, 57, 65]);
+    }
+
+    #[test]
+    fn steps_wait_for_slow_throttles_until_a_lull() {
+        for (lull, wait) in [(61, 400), (62, 30)] {
+            let (mut limiter, now) = (Limiter::new(1, 64, 1000), Instant::now());
+            limiter.on_throttle(50, Duration::from_millis(200), now);
+            let later = now + Duration::from_secs(lull);
+            assert_eq!(limiter.on_full(later), Some(later + Duration::from_millis(wait)));
+        }
     }
 
     #[test]

@@ -86,7 +86,7 @@ pub(crate) enum Content {
 }
 
 /// An envelope in the making. An id and a time that are not given are made afresh.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Draft {
     pub id: Option<String>,
     pub time: Option<SystemTime>,
@@ -197,7 +197,13 @@ impl Envelope {
             Ok(Version { sideline: Some(other) }) if is_object => {
                 return Err(EnvelopeError::Format(other));
             }
-            Err(error) if body.starts_with(br#"{"sideline":"#) => {
+            // A user's own `{"sideline":"left"}` is no envelope, but one that is cut short is.
+            Err(error)
+                if body
+                    .strip_prefix(br#"{"sideline":"#)
+                    .and_then(<[u8]>::first)
+                    .is_some_and(u8::is_ascii_digit) =>
+            {
                 return Err(EnvelopeError::Damaged(error));
             }
             _ => return Err(EnvelopeError::NotAnEnvelope),

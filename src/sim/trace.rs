@@ -13,6 +13,9 @@ use jiff::tz::TimeZone;
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_CALLS: usize = 10_000_000;
 
+/// Bytes. A log event, which a row may hold, has up to 1 MiB.
+const MAX_LINE: usize = 4 << 20;
+
 /// The header must be within this many lines of the top.
 const MAX_PREAMBLE: usize = 100;
 
@@ -41,7 +44,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Reads a trace of up to 10 million calls, 1 GiB and a year.
+    /// Reads a trace of up to 10 million calls, 1 GiB and a year, with lines of up to 4 MiB.
     ///
     /// # Errors
     ///
@@ -52,6 +55,9 @@ impl Trace {
         input.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(TraceError::new)?;
         if bytes.len() as u64 > MAX_BYTES {
             return Err(TraceError::new("the trace is over the limit of 1 GiB"));
+        }
+        if bytes.split(|byte| b"\r\n".contains(byte)).any(|line| line.len() > MAX_LINE) {
+            return Err(TraceError::new("a line is over the limit of 4 MiB: is the trace CSV?"));
         }
         let text = String::from_utf8_lossy(&bytes);
         let table = Table::find(&text)?;
@@ -198,12 +204,12 @@ impl Spelling {
         let mark = match self.decimal_mark {
             Some(mark) if proven_mark(cell).is_none_or(|own| own == mark) => mark,
             None if !cell.contains(',') => '.',
-            _ => return Err(format!("{cell:.40?} is ambiguous: write numbers like 1234.5")),
+            _ => return Err(about(cell, "is ambiguous: write numbers like 1234.5")),
         };
         let digits =
             cell.chars().filter(|c| *c == mark || !(c.is_whitespace() || ".,'".contains(*c)));
         let number = digits.map(|c| if c == mark { '.' } else { c }).collect::<String>().parse();
-        number.ok().filter(|n: &f64| n.is_finite()).ok_or(format!("{cell:.40?} is not a number"))
+        number.ok().filter(|n: &f64| n.is_finite()).ok_or_else(|| about(cell, "is not a number"))
     }
 
     /// Seconds since 1970. A time with no offset is UTC.
@@ -213,14 +219,19 @@ impl Spelling {
         if let Ok(millis @ 1e11..1e13) = cell.parse::<f64>() {
             return Ok(millis / 1000.0);
         }
-        let unreadable = || format!("{cell:.40?} is not a date and time: {HOW}");
+        let unreadable = || about(cell, format_args!("is not a date and time: {HOW}"));
         let (date, time) = split_date(cell).ok_or_else(unreadable)?;
         let [year, month, day] = match (date, self.day_first) {
             ([100..=9999, ..], _) => date,
             ([day, month, year], Some(true)) | ([month, day, year], Some(false)) => {
                 [year, month, day]
             }
-            _ => return Err(format!("{cell:.40?} may have its day or its month first: {HOW}")),
+            _ => {
+                return Err(about(
+                    cell,
+                    format_args!("may have its day or its month first: {HOW}"),
+                ));
+            }
         };
         let year = if year < 100 { year + 2000 } else { year };
         let time = time.trim_end_matches(" UTC").replace(',', ".");
@@ -233,6 +244,11 @@ impl Spelling {
         let moment = iso.parse::<Timestamp>().or_else(|_| civil()).map_err(|_| unreadable())?;
         Ok(moment.as_microsecond() as f64 / 1e6)
     }
+}
+
+/// A complaint that quotes the start of `cell`.
+fn about(cell: &str, complaint: impl fmt::Display) -> String {
+    format!("{:?} {complaint}", format!("{cell:.40}"))
 }
 
 /// The decimal mark of a number, unless its one mark could as well set off thousands.

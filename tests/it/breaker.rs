@@ -17,7 +17,7 @@ async fn trip(guard: &Guard) {
 async fn half_open() -> Guard {
     let guard = guard().max_attempts(1).build().unwrap();
     trip(&guard).await;
-    sleep(secs(3600)).await;
+    sleep(secs(1)).await;
     assert_eq!(guard.stats().breaker, BreakerState::HalfOpen);
     guard
 }
@@ -43,6 +43,18 @@ async fn one_of_a_hundred_callers_probes() {
     let guard = half_open().await;
     let results = join_all((0..100).map(|_| call(&guard, ms(10), Ok(())))).await;
     assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_lull_they_wait_for_that_probe() {
+    for (result, attempts, done) in [(Ok(()), 100, 100), (FAULT, 1, 0)] {
+        let guard = half_open().await;
+        sleep(secs(3600)).await;
+        let before = guard.stats().faults;
+        let results = join_all((0..100).map(|_| call(&guard, ms(10), result))).await;
+        assert_eq!(results.iter().filter(|result| result.is_ok()).count(), done);
+        assert_eq!(guard.stats().successes + guard.stats().faults - before, attempts);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -299,3 +299,17 @@ async fn an_envelope_that_a_side_line_function_failed_on_is_unwrapped() {
     let failure = ASYNC.replace(r#"{"n": 1.10}"#, &world.queue.messages()[0]);
     assert_eq!(text(&Reader::new().read(failure).await.unwrap()[0]), "test 7");
 }
+
+#[tokio::test]
+async fn a_failure_record_past_its_limits_is_refused_and_not_multiplied() {
+    let read = async |name: usize, records: usize| {
+        let record =
+            json!({ "kinesis": { "sequenceNumber": "1", "partitionKey": "k", "data": "" } });
+        let context = json!({ "condition": "C", "functionArn": "f".repeat(name) });
+        let failure =
+            json!({ "requestContext": context, "payload": { "Records": vec![record; records] } });
+        Reader::new().read(failure.to_string()).await.map(|envelopes| envelopes.len()).ok()
+    };
+    assert_eq!(read(1000, 10_000).await, Some(10_000));
+    assert_eq!((read(5 << 20, 10_000).await, read(1, 10_001).await), (None, None));
+}

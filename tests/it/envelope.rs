@@ -78,6 +78,7 @@ fn what_is_not_an_envelope_is_named_and_not_quoted() {
         ("SECRET".into(), "not a side-line envelope"),
         ("[1]".into(), "not a side-line envelope"),
         (r#"{"order":"SECRET"}"#.into(), "not a side-line envelope"),
+        (r#"{"sideline":"SECRET"}"#.into(), "not a side-line envelope"),
         (r#"{"sideline":2,"new":"SECRET"}"#.into(), "of format 2; this release reads 1"),
         (TEXT[..100].into(), "damaged"),
         (TEXT.replace(r#""hops":3"#, r#""hops":"SECRET""#), "damaged"),
@@ -107,8 +108,14 @@ async fn text_stays_readable_unless_escapes_would_make_it_too_long() {
 #[tokio::test(start_paused = true)]
 async fn a_huge_error_does_not_crowd_out_the_payload() {
     let world = World::new();
-    world.function.handler(|_| Execution::fails("\u{FFFE}", &"é\0".repeat(1 << 20)));
-    world.router().build().unwrap().send("{}").await.unwrap();
+    world
+        .function
+        .handler(|_| Execution::fails(&"\u{FFFE}".repeat(1 << 16), &"é\0".repeat(1 << 20)));
+    let Ok(sideline::Routed::Diverted(receipt)) = world.router().build().unwrap().send("{}").await
+    else {
+        panic!("not diverted")
+    };
+    assert!(everything_printed(receipt.error().unwrap()).len() < 10_000);
     assert_eq!(world.envelopes()[0].error_message().unwrap().chars().count(), 1000);
 }
 

@@ -64,6 +64,16 @@ async fn losses(guard: &Guard, result: Result<(), Verdict>, seconds: u64) -> u64
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_breaker_left_open_through_a_lull_turns_no_burst_away() {
+    let fleet = Fleet::new();
+    trip(&fleet.process()).await;
+    sleep(secs(3600)).await;
+    let process = fleet.process();
+    let kinds = futures_util::future::join_all((0..50).map(|_| kind(&process, Ok(())))).await;
+    assert_eq!((kinds, fleet.state().await), (vec![None; 50], FleetState::Closed));
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_process_stops_a_new_one_and_a_probe_lets_all_go_again() {
     let fleet = Fleet::new();
     assert_eq!(losses(&fleet.process(), Ok(()), 30).await, 0);

@@ -15,6 +15,7 @@ mod fleet;
 mod invoker;
 mod limits;
 mod loops;
+mod manifest;
 mod ministack;
 mod patterns;
 mod properties;

@@ -60,6 +60,15 @@ fn a_trace_that_cannot_be_read_names_the_line_and_the_cause() {
 }
 
 #[test]
+fn a_long_value_is_not_quoted_whole_and_a_longer_line_is_refused() {
+    for (bytes, cause) in [(1 << 20, "is not a number"), (5 << 20, "over the limit of 4 MiB")] {
+        let error =
+            read(&format!("end_timestamp,duration\n1,{}\n", "x".repeat(bytes))).unwrap_err();
+        assert!(error.contains(cause) && error.len() < 100, "{error:.200}");
+    }
+}
+
+#[test]
 fn a_replay_accounts_for_every_call() {
     let trace =
         Trace::read(format!("end_timestamp,duration\n{}", "10,10\n".repeat(6)).as_bytes()).unwrap();

@@ -23,6 +23,9 @@ pub enum Contender {
     Plain,
     /// The SDK with ten attempts and no retry quota.
     Tuned,
+    /// The same in adaptive mode, which paused time distorts.
+    #[allow(dead_code, reason = "only the benchmark has a real clock")]
+    Adaptive,
     /// backon with ten attempts and jitter, around an SDK that does not retry.
     Backon,
     /// A semaphore shared by all clients that is told the limits. It sheds a call that has waited
@@ -76,6 +79,7 @@ impl std::fmt::Display for Contender {
         f.write_str(match self {
             Self::Plain => "plain SDK",
             Self::Tuned => "tuned SDK",
+            Self::Adaptive => "adaptive SDK",
             Self::Backon => "backon",
             Self::Oracle => "oracle",
             Self::Sideline => "**sideline**",
@@ -90,35 +94,36 @@ impl Contender {
     pub fn run(self, load: Load) -> Outcome {
         // The SDK draws its jitter from here.
         fastrand::seed(load.seed);
-        sim::run(async {
-            let (aws, start) = (sim::Aws::new(), Instant::now());
-            aws.round_trip(secs(load.round_trip)).account_limit(load.limit.max(1000));
-            let function = aws.function("f");
-            function.reserve(load.limit).cold_start(secs(load.cold_start)).handler(|payload| {
-                Execution::returns("")
-                    .after(Duration::from_millis(serde_json::from_slice(payload).unwrap()))
-            });
-            let oracle = Arc::new(Oracle::new(&load, start));
-            tokio::spawn(disturb(load.clone(), function.clone(), oracle.clone(), start));
+        sim::run(self.play(load))
+    }
 
-            let clients: Vec<_> = (0..load.clients).map(|n| self.client(&aws, &load, n)).collect();
-            let mut calls = Vec::new();
-            for (&(arrival, duration), client) in load.calls.iter().zip(clients.iter().cycle()) {
-                if start + secs(arrival) > Instant::now() {
-                    sleep_until(start + secs(arrival)).await;
-                }
-                let call = self.call(client.clone(), duration, oracle.clone());
-                let (arrived, deadline) =
-                    (Instant::now(), load.deadline.map_or(Duration::MAX, secs));
-                calls.push(tokio::spawn(async move {
-                    let done = timeout(deadline, call).await.unwrap_or(false);
-                    done.then(|| arrived.elapsed().as_secs_f64())
-                }));
+    pub async fn play(self, load: Load) -> Outcome {
+        let (aws, start) = (sim::Aws::new(), Instant::now());
+        aws.round_trip(secs(load.round_trip)).account_limit(load.limit.max(1000));
+        let function = aws.function("f");
+        function.reserve(load.limit).cold_start(secs(load.cold_start)).handler(|payload| {
+            Execution::returns("")
+                .after(Duration::from_millis(serde_json::from_slice(payload).unwrap()))
+        });
+        let oracle = Arc::new(Oracle::new(&load, start));
+        tokio::spawn(disturb(load.clone(), function.clone(), oracle.clone(), start));
+
+        let clients: Vec<_> = (0..load.clients).map(|n| self.client(&aws, &load, n)).collect();
+        let mut calls = Vec::new();
+        for (&(arrival, duration), client) in load.calls.iter().zip(clients.iter().cycle()) {
+            if start + secs(arrival) > Instant::now() {
+                sleep_until(start + secs(arrival)).await;
             }
-            let latencies = futures_util::future::try_join_all(calls).await.unwrap();
-            let (seconds, faults) = (start.elapsed().as_secs_f64(), function.faults().injected());
-            Outcome { load, latencies, seconds, function: function.stats(), faults }
-        })
+            let call = self.call(client.clone(), duration, oracle.clone());
+            let (arrived, deadline) = (Instant::now(), load.deadline.map_or(Duration::MAX, secs));
+            calls.push(tokio::spawn(async move {
+                let done = timeout(deadline, call).await.unwrap_or(false);
+                done.then(|| arrived.elapsed().as_secs_f64())
+            }));
+        }
+        let latencies = futures_util::future::try_join_all(calls).await.unwrap();
+        let (seconds, faults) = (start.elapsed().as_secs_f64(), function.faults().injected());
+        Outcome { load, latencies, seconds, function: function.stats(), faults }
     }
 
     fn client(self, aws: &sim::Aws, load: &Load, number: usize) -> Client {
@@ -129,10 +134,15 @@ impl Contender {
         let client = |config: config::Builder| Client::from_conf(config.build());
         match self {
             Self::Plain | Self::Oracle => client(config),
-            Self::Tuned => {
+            Self::Tuned | Self::Adaptive => {
                 let unlimited =
                     RetryPartition::custom("tuned").token_bucket(TokenBucket::unlimited());
-                let attempts = RetryConfig::standard().with_max_attempts(10);
+                let mode = if self == Self::Tuned {
+                    RetryConfig::standard()
+                } else {
+                    RetryConfig::adaptive()
+                };
+                let attempts = mode.with_max_attempts(10);
                 client(config.retry_config(attempts).retry_partition(unlimited.build()))
             }
             Self::Backon => client(config.retry_config(RetryConfig::disabled())),
@@ -161,7 +171,7 @@ impl Contender {
                 send.retry(backoff.with_jitter_seed(fastrand::u64(..))).await.is_ok()
             }
             Self::Oracle => oracle.admit(async { send().await.is_ok() }).await,
-            Self::Plain | Self::Tuned | Self::Sideline => send().await.is_ok(),
+            Self::Plain | Self::Tuned | Self::Adaptive | Self::Sideline => send().await.is_ok(),
         }
     }
 }

@@ -28,6 +28,9 @@ const LONGEST_EXCHANGE: Duration = Duration::from_secs(2);
 /// News that could not be written within this time is dropped.
 const NEWS_LIFE: Duration = Duration::from_secs(10);
 
+/// An open breaker that nobody has probed for this long is no reason to turn away a whole burst.
+const LULL: Duration = Duration::from_secs(60);
+
 /// A process opens the fleet's breaker no more often than this, in case the fault is its own.
 const CRY_WOLF: Duration = Duration::from_secs(300);
 
@@ -61,6 +64,8 @@ struct View {
     is_untold: bool,
     opened_fleet: Option<Moment>,
     may_probe: bool,
+    /// Whether the last exchange found the breaker left open through a lull.
+    is_old_news: bool,
     is_failing: bool,
 }
 
@@ -70,7 +75,8 @@ impl View {
     }
 
     fn is_shut(&self) -> bool {
-        matches!(self.state(), FleetState::Open | FleetState::ForcedOpen)
+        let state = self.state();
+        state == FleetState::ForcedOpen || (state == FleetState::Open && !self.is_old_news)
     }
 
     /// When `item` was first seen, if it is what the last exchange found.
@@ -126,6 +132,7 @@ impl Link {
         };
         // However wrong the writer's clock, a lease ends once it has been watched for its length.
         let age = item.age(at.1).max(watched.unwrap_or_default());
+        lock(&self.view).is_old_news = item.state == FleetState::Open && age >= LULL;
         let (next, is_claim) = match (item.state, news, own) {
             (FleetState::Closed, Some(FleetState::Open), own) if own != BreakerState::Closed => {
                 (FleetState::Open, false)
@@ -203,11 +210,8 @@ impl Fleet for Link {
 
     fn admit(&self) -> Result<bool, Duration> {
         let mut view = lock(&self.view);
-        match view.state() {
-            FleetState::Closed | FleetState::ForcedClosed => Ok(false),
-            FleetState::Open if std::mem::take(&mut view.may_probe) => Ok(true),
-            FleetState::Open | FleetState::ForcedOpen => Err(REFRESH),
-        }
+        let is_probe = view.state() == FleetState::Open && std::mem::take(&mut view.may_probe);
+        if is_probe || !view.is_shut() { Ok(is_probe) } else { Err(REFRESH) }
     }
 
     fn shut_for(&self) -> Option<Duration> {

@@ -11,8 +11,10 @@ use crate::route::record::{Kind, group};
 use crate::route::sequence::Sequence;
 
 /// A mapping's batch has no more records than this.
-#[cfg(any(feature = "kinesis", feature = "dynamodb"))]
 const MAX_BATCH: usize = 10_000;
+
+/// Bytes in a name from the record's context, each of which is copied into every envelope.
+const MAX_NAME: usize = 1000;
 
 /// The record that an on-failure destination gets.
 #[derive(Deserialize)]
@@ -59,7 +61,14 @@ fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<&'de RawV
 
 impl<'a> Failure<'a> {
     pub fn parse(message: &'a [u8]) -> Option<Self> {
-        serde_json::from_slice(message).ok()
+        serde_json::from_slice(message).ok().filter(|failure: &Self| {
+            let Context { condition, request_id, function_arn, .. } = &failure.request_context;
+            request_id
+                .iter()
+                .chain(function_arn)
+                .chain([condition])
+                .all(|name| name.len() <= MAX_NAME)
+        })
     }
 
     /// The records that have to be fetched, if any do.
@@ -79,12 +88,13 @@ impl<'a> Failure<'a> {
         }
         let unquoted = self.payload.as_str().and_then(|event| serde_json::from_str(event).ok());
         let records = unquoted.as_ref().unwrap_or(&self.payload)["Records"].as_array();
-        let records = records.ok_or(ReadError::Unknown)?;
+        let records = records.filter(|all| all.len() <= MAX_BATCH).ok_or(ReadError::Unknown)?;
         let envelopes = self.envelopes_of(records);
         if envelopes.len() == records.len() { Ok(envelopes) } else { Err(ReadError::Unknown) }
     }
 
     pub fn envelopes_of(&self, records: &[Value]) -> Vec<Envelope> {
+        let common = self.draft();
         let envelope = |record| {
             let kind = Kind::of(record)?;
             let id =
@@ -94,7 +104,7 @@ impl<'a> Failure<'a> {
                 id: Some(id),
                 key: group(record),
                 record: Some(kind.shell(record)),
-                ..self.draft()
+                ..common.clone()
             };
             Some(draft.seal(kind.payload(record)?))
         };

@@ -95,9 +95,14 @@ impl Reader {
             Err(EnvelopeError::NotAnEnvelope) => {}
             decoded => return decoded.map(|envelope| vec![envelope]).map_err(ReadError::Envelope),
         }
-        let object = self.object_named_in(message).await?;
-        let failure =
-            Failure::parse(object.as_deref().unwrap_or(message)).ok_or(ReadError::Unknown)?;
+        let object;
+        let failure = match Failure::parse(message) {
+            Some(failure) => failure,
+            None => {
+                object = self.object_named_in(message).await?;
+                Failure::parse(&object).ok_or(ReadError::Unknown)?
+            }
+        };
         let Some(range) = failure.range() else { return failure.envelopes() };
         let records = self.records(range).await?;
         let envelopes = failure.envelopes_of(&records);
@@ -123,7 +128,7 @@ impl Reader {
     }
 
     /// The object that `message` is S3's notice of, if that is in one of the stores.
-    async fn object_named_in(&self, message: &[u8]) -> Result<Option<Bytes>, ReadError> {
+    async fn object_named_in(&self, message: &[u8]) -> Result<Bytes, ReadError> {
         let notice: Value = serde_json::from_slice(message).unwrap_or_default();
         let s3 = &notice["Records"][0]["s3"];
         let key = s3["object"]["key"].as_str().unwrap_or_default().replace('+', " ");
@@ -132,11 +137,15 @@ impl Reader {
             let key = percent_encoding::percent_decode_str(&key).decode_utf8_lossy();
             let bucket = s3["bucket"]["name"].as_str().unwrap_or_default();
             if let Some(store) = self.stores.iter().find(|store| store.holds(bucket, &key)) {
-                return Ok(Some(store.get(&key, 0..=super::envelope::MAX_ENCODED).await?));
+                return Ok(store.get(&key, 0..=super::envelope::MAX_ENCODED).await?);
             }
         }
         // Lambda puts its failure records there.
-        if key.starts_with("aws/lambda/") { Err(ReadError::Needs("store")) } else { Ok(None) }
+        Err(if key.starts_with("aws/lambda/") {
+            ReadError::Needs("store")
+        } else {
+            ReadError::Unknown
+        })
     }
 
     /// What the stream still has of `range`, as the records of a Lambda event.

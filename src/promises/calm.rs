@@ -1,0 +1,74 @@
+//! What must work once the storm is over, with the guards that have been through it.
+
+use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use futures_util::stream::{FuturesUnordered, TryStreamExt};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::count;
+use super::world::{ROUND_TRIP, SHORT_RUN, World, ms, pick};
+use crate::{Checkpoint, Rate, Redrive, Throttle, Verdict};
+
+/// Longer than a redrive hides a message, and than any cool-down.
+const LULL: Duration = Duration::from_secs(16 * 60);
+
+/// One redrive is dropped in a storm. The next must bring back all that it left.
+pub async fn redrive(world: &World, rng: &mut Rng) {
+    let (diverted, begun) = (world.side_line(), Instant::now());
+    let redrive = match &world.queue {
+        Some(queue) => Redrive::from_sqs(&world.sqs, queue.url(), world.hot()),
+        None => Redrive::from_kinesis(&world.kinesis, "side", &Checkpoint::new(), world.hot()),
+    };
+    let redrive = redrive.any_function().rate(Rate::per_second(50)).concurrency(rng.usize(1..8));
+    let (redrive, mishaps) =
+        (redrive.build().unwrap(), tokio::spawn(world.clone().disturb(rng.fork())));
+    let first = timeout(ms(rng.u64(..3000)), AssertUnwindSafe(redrive.run()).catch_unwind()).await;
+    assert!(!matches!(first, Ok(Err(panic)) if !panic.is::<()>()), "the crate panicked");
+    mishaps.await.unwrap();
+    sleep(LULL).await;
+
+    redrive.run().await.unwrap();
+    // The records of batches are not for this function.
+    for envelope in diverted.iter().filter(|envelope| envelope.record().is_none()) {
+        let runs = world.journal.runs(envelope.payload().unwrap());
+        assert!(
+            runs.iter().any(|ran| ran.at >= begun && !ran.failed),
+            "{envelope:?} never came back"
+        );
+        count("redriven");
+    }
+}
+
+/// A burst drains at the speed of a limit that the guard is not told, or at once if there is room.
+pub async fn burst(world: &World, rng: &mut Rng) {
+    sleep(LULL).await;
+    let (limit, calls) = pick(rng, [(3, 200), (10, 500), (40, 1000), (1000, 100)]);
+    let (guard, running, begun) = (world.hot_guard(), Cell::new(0), Instant::now());
+    let times: Vec<_> = (0..calls).map(|_| ms(rng.u64(20..SHORT_RUN.as_millis() as u64))).collect();
+    let attempt = async |time| {
+        if running.get() >= limit {
+            sleep(ROUND_TRIP).await;
+            return Err(());
+        }
+        running.set(running.get() + 1);
+        sleep(time).await;
+        running.set(running.get() - 1);
+        Ok(())
+    };
+    let throttled = |(): &()| Verdict::throttled(Throttle::Concurrency);
+    let all = times.iter().map(|time| guard.call(|| attempt(*time)).classify(throttled));
+    all.collect::<FuturesUnordered<_>>().try_collect::<()>().await.unwrap();
+
+    // The storm may have left one slot. Five calls show that there is room, and then steps double.
+    let (ideal, ramp) = (times.iter().sum::<Duration>() / limit, 10 * SHORT_RUN);
+    let took = begun.elapsed();
+    assert!(
+        took <= ideal.mul_f64(1.1) + ramp,
+        "{calls} calls on {limit} slots took {took:?}, not {ideal:?}"
+    );
+    assert_eq!((guard.stats().in_flight, guard.stats().waiting), (0, 0));
+}

@@ -1,0 +1,15 @@
+//! What the manifest claims.
+
+#[test]
+fn the_lowest_version_of_each_dependency_is_the_one_tested() {
+    let (manifest, lock) = (include_str!("../../Cargo.toml"), include_str!("../../Cargo.lock"));
+    let section = manifest.lines().skip_while(|line| *line != "[dependencies]").skip(1);
+    let lines = section.take_while(|line| !line.starts_with('['));
+    let dependencies: Vec<_> = lines.filter_map(|line| line.split_once(" = ")).collect();
+    assert!(dependencies.iter().any(|(name, _)| *name == "aws-sdk-lambda"));
+    for (name, rest) in dependencies {
+        let version = rest.split('"').nth(1).unwrap();
+        let locked = format!("name = \"{name}\"\nversion = \"{version}\"");
+        assert!(lock.contains(&locked), "{name} {version} is not the locked version");
+    }
+}
