@@ -35,6 +35,7 @@ pub enum AwsError {
         message: Option<String>,
     },
     /// The payload is larger than the service takes, and was not sent.
+    #[non_exhaustive]
     TooLarge {
         /// Bytes that would have been sent.
         size: usize,
@@ -149,7 +150,7 @@ impl FunctionError {
     }
 
     /// The reply's `errorMessage`.
-    pub fn message(&self) -> Option<&str> {
+    pub fn error_message(&self) -> Option<&str> {
         self.0.error_message.as_deref()
     }
 

@@ -9,6 +9,7 @@ use aws_smithy_runtime_api::client::interceptors::context::BeforeSerializationIn
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use aws_smithy_types::config_bag::{ConfigBag, Storable, StoreReplace};
 
+use crate::policy::earlier;
 use crate::{Error, Priority, Scope};
 
 pub(super) const TRACE: &str = "x-amzn-trace-id";
@@ -68,7 +69,7 @@ impl CallOptions {
 
     /// Ends the call by this moment, unless another deadline is sooner.
     pub fn deadline(mut self, at: impl Into<Instant>) -> Self {
-        self.deadline = Some(at.into());
+        self.deadline = earlier(self.deadline, Some(at.into()));
         self
     }
 

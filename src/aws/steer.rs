@@ -264,7 +264,7 @@ impl Intercept for Steering {
         let timeouts = cfg.load::<TimeoutConfig>().cloned().unwrap_or_else(TimeoutConfig::disabled);
         let (mut run, now) = (Run::new(guard), now());
         let deadline = timeouts.operation_timeout().map(|time| after(now, time));
-        run.set_deadline(earlier(deadline, options.and_then(|o| o.deadline)));
+        run.end_by(earlier(deadline, options.and_then(|o| o.deadline)));
         run.set_priority(options.and_then(|o| o.priority));
         run.start(now);
         let stated = run.attempt_timeout.into_iter().chain(timeouts.operation_attempt_timeout());
@@ -362,9 +362,6 @@ impl Intercept for Steering {
             let verdict = wire::verdict(state.lane, context.inner(), &sdk);
             state.end = verdict.map(|verdict| state.run.on_ungated(verdict));
         }
-        if !again && !context.inner().is_failed() {
-            return Ok(());
-        }
         // Never a large number: the credential cache loops over it.
         let attempts = cfg.load::<RequestAttempts>().map_or(1, RequestAttempts::attempts);
         let retry = state.retry.clone().with_max_attempts(attempts.saturating_add(again.into()));
@@ -418,10 +415,9 @@ impl Intercept for Steering {
     }
 }
 
-/// Tells the SDK that whatever the guard wants to send again can be, with no delay of the SDK's,
-/// and that a success cannot.
+/// Tells the SDK that whatever the guard wants to send again can be, with no delay of the SDK's.
 ///
-/// It speaks of an error response only if that carries it as a mark, so that the SDK's own reading of
+/// It speaks of a response only if that carries it as a mark, so that the SDK's own reading of
 /// responses, by which it replaces bad connections, stays as it was.
 #[derive(Clone, Copy, Debug)]
 pub struct Resend;
@@ -430,7 +426,6 @@ impl ClassifyRetry for Resend {
     fn classify_retry(&self, attempt: &InterceptorContext) -> RetryAction {
         match attempt.response().is_none_or(|response| response.extension::<Self>().is_some()) {
             true => RetryAction::server_error(),
-            false if !attempt.is_failed() => RetryAction::RetryForbidden,
             false => RetryAction::NoActionIndicated,
         }
     }

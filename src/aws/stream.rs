@@ -15,7 +15,7 @@ use crate::guard::settings::PATIENCE;
 use crate::{AwsError, BreakerState, Error, Guard, Invoker, Reply, Request, Scope};
 
 /// One result of [`Invoker::invoke_all`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Finished {
     /// The request's position in the input, from zero.

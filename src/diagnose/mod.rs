@@ -32,5 +32,5 @@ mod wiring;
 pub use html::html;
 pub use read::Inspector;
 pub use report::{Cause, Episode, Remedy, Report, Status, Suspect, Wall};
-pub use window::{Limits, Mapping, Usage, Window};
+pub use window::{Limits, QueueMapping, Usage, Window};
 pub use wiring::{Audit, Check, Finding};

@@ -63,13 +63,13 @@ pub struct Limits {
     #[serde(skip)]
     pub peaks: BTreeMap<String, f64>,
     /// The SQS mappings of throttled functions.
-    pub mappings: Vec<Mapping>,
+    pub mappings: Vec<QueueMapping>,
 }
 
 /// An event source mapping from a queue.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Mapping {
+pub struct QueueMapping {
     /// The function that it invokes.
     pub function: String,
     /// Its identifier.

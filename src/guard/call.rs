@@ -63,10 +63,9 @@ impl<Op, Fut, E, C> Call<Op, Fut, E, C> {
         Call { run, operation, classify, attempt, last }
     }
 
-    /// Ends the call by this moment, or by the guard's own [deadline](crate::Builder::deadline) if
-    /// that is sooner.
+    /// Ends the call by this moment, unless another deadline is sooner.
     pub fn deadline(mut self, at: impl Into<Instant>) -> Self {
-        self.run.set_deadline(Some(at.into()));
+        self.run.end_by(Some(at.into()));
         self
     }
 
@@ -88,7 +87,7 @@ impl<Op, Fut, E, C> Call<Op, Fut, E, C> {
 impl<Op, Fut, E, C> Call<Op, Fut, E, C> {
     /// Starts a call that waits for the breaker, and whose batch enforces the attempt timeout.
     pub(crate) fn in_batch(mut self, deadline: Option<Instant>) -> Self {
-        self.run.set_deadline(deadline);
+        self.run.end_by(deadline);
         self.run.start(super::now());
         self.run.attempt_timeout = None;
         self.run.wait_with(None, true);

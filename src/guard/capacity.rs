@@ -30,7 +30,7 @@ const HASTE: Duration = Duration::from_secs(1);
 pub(super) struct Ticket {
     pub sent_at: Instant,
     generation: Generation,
-    /// Whether its duration is wanted. It always is, unless the ticket was [sent freely](Capacity::send_freely).
+    /// Whether its duration is wanted.
     pub is_sample: bool,
 }
 
@@ -159,14 +159,21 @@ impl Capacity {
         })
     }
 
-    /// Learns from a success that is no sample and frees its slot, unless that changes a limit.
+    /// Learns from a success and frees its slot, unless that changes a limit or the breaker's state.
     #[inline]
-    pub fn succeed_freely(&mut self, ticket: Ticket) -> bool {
-        let is_free = self.pauses == 0 && self.stuck.is_none() && !self.has_parent();
+    pub fn succeed_freely(&mut self, ticket: Ticket, ended: Option<Instant>) -> bool {
+        let is_free = self.breaker.is_closed()
+            && self.pauses == 0
+            && self.stuck.is_none()
+            && !self.has_parent();
         if is_free {
             self.stats.in_flight -= 1;
             self.stats.successes += 1;
-            self.limiter.on_finished(ticket.sent_at);
+            if let Some(now) = ended {
+                self.latency.on_success(now - ticket.sent_at, now);
+                self.answered_at = now;
+            }
+            self.limiter.on_finished(ended.unwrap_or(ticket.sent_at));
             self.budget.on_success();
             self.breaker.on_success(ticket.generation, self.stats.in_flight);
         }

@@ -19,7 +19,7 @@ pub enum ErrorKind {
     Stalled,
     /// The last attempt outlasted the attempt timeout.
     Timeout,
-    /// The last attempt met a fault in the target or on the way to it.
+    /// The last attempt met a fault in the target or on the way to it, or was throttled and cannot be sent again.
     Fault,
     /// The work ran and failed on this input.
     Failed,

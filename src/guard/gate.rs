@@ -28,6 +28,8 @@ pub(super) struct Terms {
     pub patience: Option<Duration>,
     pub priority: Priority,
     pub waits_for_breaker: bool,
+    /// Set by the gate on a call that only the breaker's grace has let in.
+    pub is_on_grace: bool,
 }
 
 pub(super) enum Admission {
@@ -112,6 +114,9 @@ impl Gate {
             };
             self.decide(lesser, Err(full), now);
         }
+        let is_on_grace =
+            !terms.waits_for_breaker && self.capacity.breaker.shut_until(now).is_some();
+        let terms = Terms { is_on_grace, ..terms };
         let key = self.queue.push(Waiter { terms, waker: None }, terms.priority as u8, again);
         self.poll(key, waker, now)
     }
@@ -146,11 +151,11 @@ impl Gate {
         }
     }
 
-    /// Ends an attempt that succeeded and is no sample, if nobody waits. Says whether it has. It is
-    /// the short way through [`finish`](Self::finish), and spares reading the clock.
+    /// Ends an attempt that succeeded, if that wakes nobody, and says whether it has. It is the
+    /// short way through [`finish`](Self::finish). Only a sample says when it `ended`.
     #[inline]
-    pub fn walk_out(&mut self, ticket: Ticket) -> bool {
-        self.is_empty() && self.capacity.succeed_freely(ticket)
+    pub fn walk_out(&mut self, ticket: Ticket, ended: Option<Instant>) -> bool {
+        self.is_empty() && self.capacity.succeed_freely(ticket, ended)
     }
 
     /// An attempt ended and gives up its slot.
@@ -252,7 +257,12 @@ impl Gate {
         let last_start = terms
             .deadline
             .map(|at| before(at, self.capacity.latency.reserve(at - terms.started, now)));
-        let stop = if last_start.is_some_and(|at| at <= now) {
+        let grace = self.capacity.breaker.grace().filter(|_| terms.is_on_grace);
+        let stop = if grace.is_some_and(|end| end <= now) {
+            breaker_open(
+                self.capacity.breaker.shut_until(now).map_or(Duration::ZERO, |at| at - now),
+            )
+        } else if last_start.is_some_and(|at| at <= now) {
             // Order of arrival is failing. It gets another chance once shedding has stopped for as
             // long as this call waited.
             let until = &mut self.overloaded_until[terms.priority as usize];
@@ -260,7 +270,7 @@ impl Gate {
             self.held_back(ErrorKind::Deadline, now)
         } else {
             match self.check_progress(terms, now) {
-                Ok(recheck) => return Some(earlier(last_start, recheck)),
+                Ok(recheck) => return Some(earlier(earlier(last_start, recheck), grace)),
                 Err(stalled) => stalled,
             }
         };

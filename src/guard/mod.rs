@@ -110,8 +110,11 @@ impl Guard {
 
     /// A snapshot of the limits, the queue, the breaker and the counters.
     pub fn stats(&self) -> Stats {
-        let (own, by_fleet) =
-            (self.own_stats(), self.0.fleet.as_ref().and_then(|fleet| fleet.shut_for()));
+        self.with_fleet(self.own_stats())
+    }
+
+    fn with_fleet(&self, own: Stats) -> Stats {
+        let by_fleet = self.0.fleet.as_ref().and_then(|fleet| fleet.shut_for());
         Stats { breaker: by_fleet.map_or(own.breaker, BreakerState::Open), ..own }
     }
 
@@ -260,7 +263,7 @@ impl Guard {
         self.0
             .meters
             .get_or_init(|| meters::Meters::register(&self.0.name))
-            .publish(&before, &after);
+            .publish(&before, &self.with_fleet(after));
         events.into_iter().for_each(|event| self.emit(event));
     }
 

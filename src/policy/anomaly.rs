@@ -256,4 +256,104 @@ mod tests {
             "not far ahead"
         );
     }
+
+    #[test]
+    fn noise_is_measured_against_the_average_of_the_other_keys() {
+        for (own, noisy) in [(39, false), (40, true)] {
+            let (mut anomalies, now) = (Anomalies::default(), Instant::now());
+            for (id, calls) in [(1, 5), (2, 10), (3, 15), (4, own)] {
+                (0..calls).for_each(|_| anomalies.on_send(id, now));
+                assert_eq!(anomalies.assess(Some(id), 1, Some(16), now).noisy, noisy && id == 4);
+            }
+            assert!(!anomalies.assess(Some(4), 1, Some(16), now + COMPANY).noisy);
+        }
+    }
+
+    fn after_sizes(usual: usize, now: Instant) -> Anomalies {
+        let mut anomalies = Anomalies::default();
+        (0..1000).for_each(|_| assert!(!anomalies.assess(None, usual, None, now).unusual_size));
+        anomalies
+    }
+
+    #[test]
+    fn a_size_is_unusual_above_sixteen_times_the_usual_and_above_the_floor() {
+        let now = Instant::now();
+        for (usual, most) in [(4096, 65_536), (8, 16_384)] {
+            let is_unusual =
+                |size| after_sizes(usual, now).assess(None, size, None, now).unusual_size;
+            assert_eq!([most, most + 1].map(is_unusual), [false, true]);
+        }
+    }
+
+    #[test]
+    fn unusual_sizes_become_usual_only_as_a_sixth_of_the_traffic() {
+        let now = Instant::now();
+        let mut anomalies = after_sizes(100, now);
+        let unusual =
+            (0..1000).take_while(|_| anomalies.assess(None, 1 << 20, None, now).unusual_size);
+        assert_eq!(unusual.count(), 176);
+    }
+
+    #[test]
+    fn a_key_gets_one_large_sample_a_minute_and_only_a_good_one_proves_its_size() {
+        let (size, start) = (1 << 20, Instant::now());
+        for (ok, slow, proven) in [(true, false, true), (false, false, false), (true, true, false)]
+        {
+            let mut anomalies = after_sizes(100, start);
+            let barred = |anomalies: &mut Anomalies, size, seconds| {
+                anomalies
+                    .assess(Some(1), size, None, start + Duration::from_secs(seconds))
+                    .unusual_size
+            };
+            assert_eq!(
+                [0, 59, 60, 60].map(|at| barred(&mut anomalies, size, at)),
+                [true, true, false, true]
+            );
+            anomalies.on_result(1, Finished { size, ok, slow, ..Finished::default() }, start);
+            assert_eq!(
+                [4 * size, 4 * size + 1].map(|size| barred(&mut anomalies, size, 61)),
+                [!proven, true]
+            );
+        }
+    }
+
+    #[test]
+    fn slow_is_five_times_what_good_calls_take_and_at_least_a_second() {
+        for (millis, ok, slow_after) in
+            [(1024, true, Some(5120)), (10, true, Some(1000)), (1024, false, None)]
+        {
+            let (mut anomalies, took) = (Anomalies::default(), Duration::from_millis(millis));
+            for id in 0..16 {
+                assert_eq!(anomalies.slow_after(), None);
+                anomalies.on_result(
+                    id,
+                    Finished { took, ok, ..Finished::default() },
+                    Instant::now(),
+                );
+            }
+            assert_eq!(anomalies.slow_after().map(|time| time.as_millis()), slow_after);
+        }
+    }
+
+    #[test]
+    fn a_slow_or_failing_key_is_barred_and_its_sample_waits_until_it_is_idle() {
+        for slow in [true, false] {
+            let (mut anomalies, now) = (Anomalies::default(), Instant::now());
+            for _ in 0..5 {
+                (0..3).for_each(|_| {
+                    anomalies.on_result(2, Finished { ok: true, ..Finished::default() }, now)
+                });
+                if slow {
+                    anomalies.on_slow(1, now);
+                }
+                anomalies.on_result(1, Finished { ok: slow, slow, ..Finished::default() }, now);
+            }
+            let (barred, later) =
+                (Signs { slow, failing: !slow, ..Signs::default() }, now + 5 * SLOW_FLOOR);
+            assert_eq!(anomalies.assess(Some(1), 1, None, now), barred);
+            assert_eq!(anomalies.assess(Some(1), 1, None, later), Signs::default());
+            anomalies.on_send(1, now);
+            assert_eq!(anomalies.assess(Some(1), 1, None, later), barred);
+        }
+    }
 }

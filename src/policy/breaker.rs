@@ -57,8 +57,8 @@ pub(crate) enum Change {
 enum State {
     /// The shares are moving averages that start at zero, which gives them a minimum volume.
     Closed { run: u32, fault_share: f64, harm_share: f64 },
-    /// One probe may go at `next_probe`. Other calls wait for it until `refuses_from`.
-    Open { next_probe: Instant, refuses_from: Instant, cool_down: Duration, failed_probes: u32 },
+    /// One probe may go at `next_probe`. After a lull, other calls may wait until `grace`.
+    Open { next_probe: Instant, grace: Option<Instant>, cool_down: Duration, failed_probes: u32 },
 }
 
 const CLOSED: State = State::Closed { run: 0, fault_share: 0.0, harm_share: 0.0 };
@@ -93,19 +93,24 @@ impl Breaker {
 
     /// When to come back, if a new call is to be refused rather than wait.
     pub fn refuses_until(&self, now: Instant) -> Option<Instant> {
-        let State::Open { refuses_from, .. } = self.state else { return None };
-        self.shut_until(now).filter(|_| refuses_from <= now)
+        self.shut_until(now).filter(|_| self.grace().is_none_or(|end| end <= now))
+    }
+
+    /// Until when calls may wait for the first probe after a lull.
+    pub fn grace(&self) -> Option<Instant> {
+        let State::Open { grace, .. } = self.state else { return None };
+        grace
     }
 
     /// An attempt goes. If it is a probe, the next waits for it for one cool-down, or for as long as
     /// a success `takes`. Otherwise a slow success would always be overtaken by a quick failure.
     pub fn on_send(&mut self, now: Instant, takes: impl FnOnce() -> Duration) -> Generation {
-        if let State::Open { next_probe, refuses_from, cool_down, .. } = &mut self.state {
+        if let State::Open { next_probe, grace, cool_down, .. } = &mut self.state {
             // After a lull the outage is old news, and no reason to turn away a whole burst.
             let was_idle = now - *next_probe > self.thresholds.longest_cool_down();
             *next_probe = after(now, takes().max(*cool_down));
             if was_idle {
-                *refuses_from = *next_probe;
+                *grace = Some(*next_probe);
             }
         }
         self.generation
@@ -159,8 +164,8 @@ impl Breaker {
 
     /// Time passed that `now` does not show.
     pub fn on_thaw(&mut self, gap: Duration) {
-        if let State::Open { next_probe, .. } = &mut self.state {
-            *next_probe = before(*next_probe, gap);
+        if let State::Open { next_probe, grace, .. } = &mut self.state {
+            (*next_probe, *grace) = (before(*next_probe, gap), grace.map(|end| before(end, gap)));
         }
     }
 
@@ -185,7 +190,7 @@ impl Breaker {
         let cool_down = backoff.delay(failed_probes, 0.5 + roll / 2.0);
         self.enter(State::Open {
             next_probe: after(now, cool_down),
-            refuses_from: now,
+            grace: None,
             cool_down,
             failed_probes,
         });
@@ -319,5 +324,35 @@ mod tests {
             assert!(rig.breaker.shut_until(rig.now).is_some());
         }
         assert_eq!(rig.end(probe, None), Some(Change::Closed));
+    }
+
+    #[test]
+    fn a_probe_that_shows_nothing_makes_way_and_a_freeze_counts_as_cooling_down() {
+        let mut rig = Rig::half_open();
+        let probe = rig.send();
+        assert_eq!((rig.breaker.is_closed(), rig.breaker.generation()), (false, probe));
+        rig.breaker.on_no_evidence(probe, rig.now);
+        rig.send();
+        rig.breaker.on_thaw(SECOND / 4);
+        assert_eq!(rig.breaker.shut_until(rig.now), Some(rig.now + SECOND * 3 / 4));
+        rig.breaker.close();
+        assert!(rig.breaker.is_closed());
+    }
+
+    #[test]
+    fn old_faults_never_fade_into_subnormal_numbers() {
+        let mut rig = Rig::new();
+        rig.call(FAULT);
+        (0..100_000).for_each(|_| assert_eq!(rig.call(None), None));
+        assert!(
+            matches!(rig.breaker.state, State::Closed { harm_share, .. } if harm_share.is_normal())
+        );
+    }
+
+    #[test]
+    fn jitter_takes_off_up_to_half_of_the_cool_down() {
+        let Rig { mut breaker, now, .. } = Rig::new();
+        let cool_downs = [0.0, 0.5, 1.0].map(|roll| breaker.open(0, now, roll).as_millis());
+        assert_eq!(cool_downs, [500, 750, 1000]);
     }
 }

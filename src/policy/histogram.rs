@@ -56,4 +56,11 @@ mod tests {
         (0..20_000).for_each(|_| histogram.record(0.0));
         assert_eq!(histogram.quantile(0.75, 200), Some(1.0));
     }
+
+    #[test]
+    fn old_samples_are_halved_and_not_dropped() {
+        let mut histogram = Histogram::default();
+        (0..MOST).for_each(|_| histogram.record(1.0));
+        assert_eq!(histogram.total, MOST / 2);
+    }
 }

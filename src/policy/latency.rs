@@ -135,4 +135,11 @@ mod tests {
         assert_eq!(after_samples(&[5000], now).reserve(second, now).as_millis(), 900);
         assert_eq!(after_samples(&[5000], now).reserve(second, now + FRESH_FOR).as_millis(), 500);
     }
+
+    #[test]
+    fn one_sample_allows_for_three_times_as_long() {
+        let mut latency = Latency::default();
+        latency.on_success(Duration::from_secs(4), Instant::now());
+        assert_eq!(latency.slow(), Some(Duration::from_secs(12)));
+    }
 }

@@ -206,4 +206,44 @@ mod tests {
         });
         assert_eq!(rests, [1, 2, 4, 8, 16, 32, 60, 60]);
     }
+
+    #[test]
+    fn one_slot_more_is_no_room_found_but_two_are() {
+        for (others, rest) in [(51, 2), (52, 1)] {
+            let (mut limiter, mut now) = (Limiter::new(1, 64, 1000), Instant::now());
+            limiter.on_throttle(50, Duration::ZERO, now);
+            // The second throttle of a volley is no try.
+            limiter.on_throttle(50, Duration::ZERO, now);
+            assert_eq!(limiter.next_step(now), Some(now + REST.base));
+            grow(&mut limiter, &mut now, 3);
+            limiter.on_throttle(others, Duration::ZERO, now);
+            limiter.on_thaw(REST.base / 2);
+            assert_eq!(limiter.next_step(now), Some(now + REST.base * rest - REST.base / 2));
+        }
+    }
+
+    #[test]
+    fn it_is_climbing_before_a_throttle_and_after_three_good_steps_but_not_at_its_maximum() {
+        let (mut limiter, mut now) = (Limiter::new(1, 2, 20), Instant::now());
+        assert!(limiter.is_climbing());
+        limiter.on_throttle(1, Duration::ZERO, now);
+        let steps = [(); 6].map(|()| (grow(&mut limiter, &mut now, 1)[0], limiter.is_climbing()));
+        assert_eq!(steps, [(1, false), (2, false), (4, false), (8, true), (16, true), (20, false)]);
+        assert_eq!(limiter.next_step(now), None);
+    }
+
+    #[test]
+    fn what_it_is_told_holds_within_its_bounds_and_never_against_a_throttle() {
+        let mut limiter = Limiter::new(1, 16, 100);
+        let mut slots_after = |change: fn(&mut Limiter)| {
+            change(&mut limiter);
+            limiter.slots()
+        };
+        assert_eq!(slots_after(|limiter| limiter.start_at_least(8)), 16);
+        assert_eq!(slots_after(|limiter| limiter.start_at_least(500)), 100);
+        assert_eq!(slots_after(|limiter| limiter.set_bounds(1, 50)), 50);
+        assert_eq!(slots_after(|limiter| limiter.on_throttle(10, SETTLE, Instant::now())), 10);
+        assert_eq!(slots_after(|limiter| limiter.start_at_least(40)), 10);
+        assert_eq!(slots_after(|limiter| limiter.widen(5)), 15);
+    }
 }

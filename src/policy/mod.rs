@@ -45,3 +45,22 @@ pub(crate) fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant>
         _ => a.or(b),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_saturates_at_thirty_years_and_none_is_never() {
+        let now = Instant::now();
+        let never = after(now, Duration::MAX);
+        assert_eq!((never - now).as_secs(), 946_080_000);
+        assert_eq!(
+            [-1.0, f64::NAN, f64::INFINITY].map(seconds),
+            [Duration::ZERO, Duration::ZERO, FOREVER]
+        );
+        for (a, b) in [(Some(never), Some(now)), (None, Some(now)), (Some(now), None)] {
+            assert_eq!(earlier(a, b), Some(now));
+        }
+    }
+}

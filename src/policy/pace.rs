@@ -184,4 +184,43 @@ mod tests {
         pacer.on_thaw(Duration::from_secs(10));
         assert_eq!((pacer.rate(now), pacer.shut_until(now)), (None, None));
     }
+
+    #[test]
+    fn sends_are_spaced_out_until_it_stands_aside() {
+        let (mut pacer, now) = throttled(101, 1);
+        let first = now + Duration::from_millis(10);
+        assert_eq!((pacer.shut_until(now), pacer.shut_until(first)), (Some(first), None));
+        pacer.on_send(first);
+        assert_eq!((pacer.shut_until(first).unwrap() - first).as_millis(), 11);
+        assert!(pacer.is_pacing());
+        pacer.on_send(now + 10 * WINDOW);
+        assert!(!pacer.is_pacing());
+    }
+
+    #[test]
+    fn a_later_throttle_measures_the_rate_again_and_at_most_halves_it() {
+        for (accepted, rate) in [(160, 80.0), (20, 50.0)] {
+            let (mut pacer, now) = throttled(101, 1);
+            (0..=accepted).for_each(|_| pacer.on_send(now));
+            pacer.on_throttle(now, now + 2 * WINDOW);
+            assert_eq!(pacer.rate(now + 2 * WINDOW), Some(rate * START));
+        }
+    }
+
+    #[test]
+    fn the_first_measurement_leaves_out_what_was_sent_long_before() {
+        let start = Instant::now();
+        let (mut pacer, now) = (Pacer::new(start), start + 10 * WINDOW);
+        (0..1000).for_each(|_| pacer.on_send(start));
+        (0..51).for_each(|_| pacer.on_send(now));
+        pacer.on_throttle(now, now);
+        assert_eq!(pacer.rate(now), Some(150.0 * START));
+    }
+
+    #[test]
+    fn a_slow_pace_ages_by_its_calls() {
+        let now = Instant::now();
+        let cut = Cut { at: now, rate: 2.5, span: 1.0, floor: 1.0, next_send: now };
+        assert_eq!([19, 20].map(|age| cut.rate_at(now + age * WINDOW).is_some()), [true, false]);
+    }
 }

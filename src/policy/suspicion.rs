@@ -125,4 +125,15 @@ mod tests {
         suspicion.on_result(true, &mut Tally::default(), now);
         assert!(!suspicion.bars(false, now));
     }
+
+    #[test]
+    fn one_good_result_halves_the_score_and_a_suspect_is_no_news_of_the_function() {
+        let (now, mut everyone) = (Instant::now(), Tally::default());
+        let mut suspicion = after_bad(100, &[true], now);
+        assert_eq!((suspicion.score, suspicion.is_suspect()), (9, true));
+        suspicion.on_result(true, &mut everyone, now);
+        assert_eq!((suspicion.score, suspicion.is_suspect(), everyone.good), (4, false, 0));
+        suspicion.on_result(true, &mut everyone, now);
+        assert_eq!((suspicion.score, everyone.good), (2, 1));
+    }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
+use futures_util::future::try_join_all;
 use futures_util::stream::{FuturesUnordered, TryStreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -63,12 +64,22 @@ pub async fn burst(world: &World, rng: &mut Rng) {
     let all = times.iter().map(|time| guard.call(|| attempt(*time)).classify(throttled));
     all.collect::<FuturesUnordered<_>>().try_collect::<()>().await.unwrap();
 
-    // The storm may have left one slot. Five calls show that there is room, and then steps double.
-    let (ideal, ramp) = (times.iter().sum::<Duration>() / limit, 10 * SHORT_RUN);
+    // The storm may have left a probe to make and one slot, which ten steps of 30 ms bring to a thousand.
+    let (ideal, ramp) = (times.iter().sum::<Duration>() / limit, 2 * SHORT_RUN + ms(300));
     let took = begun.elapsed();
     assert!(
         took <= ideal.mul_f64(1.1) + ramp,
         "{calls} calls on {limit} slots took {took:?}, not {ideal:?}"
     );
-    assert_eq!((guard.stats().in_flight, guard.stats().waiting), (0, 0));
+
+    // Calls that fit wait for nothing, even when they come too fast for all to be timed.
+    let (begun, successes) = (Instant::now(), guard.stats().successes);
+    for _ in 0..100 {
+        try_join_all([(); 2].map(|()| guard.call(|| attempt(ms(1))).classify(throttled)))
+            .await
+            .unwrap();
+    }
+    let stats = guard.stats();
+    assert_eq!((begun.elapsed(), stats.successes - successes), (ms(100), 200));
+    assert_eq!((stats.in_flight, stats.waiting), (0, 0));
 }

@@ -128,6 +128,10 @@ impl Plan {
                     unsent.may_be_diverted() || kept.count() == 0,
                     "diverted unnoticed: {self:?} {unsent}"
                 );
+                assert!(
+                    side_line.iter().all(|kept| (kept.payload() == Some(payload))
+                        == (Some(kept.id()) == unsent.id()))
+                );
                 count("handed back");
             }
             Err(_) => {

@@ -250,10 +250,9 @@ impl Envelope {
         self.head.time
     }
 
-    /// The name or ARN of the function that the payload was meant for. A dead letter has none, and
-    /// gives an empty string.
-    pub fn function(&self) -> &str {
-        &self.head.origin.function
+    /// The name or ARN of the function that the payload was meant for. A dead letter has none.
+    pub fn function(&self) -> Option<&str> {
+        Some(&*self.head.origin.function).filter(|name| !name.is_empty())
     }
 
     /// The version or alias that the payload was meant for.
@@ -368,7 +367,7 @@ impl Cause {
 
     pub fn of(error: &Error<AwsError>) -> Self {
         let (name, message) = match error.last() {
-            Some(AwsError::Function(own)) => (own.error_type(), own.message().map(Cow::from)),
+            Some(AwsError::Function(own)) => (own.error_type(), own.error_message().map(Cow::from)),
             Some(last @ AwsError::Service { code, .. }) => {
                 (code.as_deref(), Some(format!("{error}: {last}").into()))
             }

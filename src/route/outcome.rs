@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::{AwsError, Error, Reply, Request};
 
 /// Where a payload went.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Routed {
     /// The function handled it.
     Invoked(Reply),
@@ -34,16 +34,16 @@ impl Receipt {
     }
 
     /// What happened on the main line, unless a rule kept the payload from it.
-    pub fn error(&self) -> Option<&Error<AwsError>> {
+    pub fn main_line_error(&self) -> Option<&Error<AwsError>> {
         self.error.as_deref()
     }
 }
 
 /// A payload that is neither done nor confirmed on the side line, handed back.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Unsent(Box<Parts>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Parts {
     request: Request,
     error: Error<AwsError>,
@@ -76,6 +76,11 @@ impl Unsent {
         &self.0.error
     }
 
+    /// The id of the envelope, if the payload was to be diverted. Any copy on the side line has it.
+    pub fn id(&self) -> Option<&str> {
+        self.0.diversion.as_ref().map(Receipt::id)
+    }
+
     /// Why the payload was to be diverted, if it was.
     pub fn reason(&self) -> Option<&str> {
         self.0.diversion.as_ref().map(Receipt::reason)
@@ -83,7 +88,7 @@ impl Unsent {
 
     /// What happened on the main line, unless a rule kept the payload from it.
     pub fn main_line_error(&self) -> Option<&Error<AwsError>> {
-        self.0.diversion.as_ref().map_or(Some(&self.0.error), Receipt::error)
+        self.0.diversion.as_ref().map_or(Some(&self.0.error), Receipt::main_line_error)
     }
 
     /// Whether the function ran on the payload, or may have.

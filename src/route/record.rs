@@ -81,7 +81,9 @@ pub(crate) fn event(shell: &Value, payload: &[u8]) -> Option<Bytes> {
 /// The records that `record` must keep its order with, if there are any.
 pub(crate) fn group(record: &Value) -> Option<String> {
     match Kind::of(record)? {
-        Kind::Kinesis => Some(record["kinesis"]["partitionKey"].to_string()),
+        Kind::Kinesis => {
+            Some(record["kinesis"]["partitionKey"].as_str().unwrap_or_default().into())
+        }
         Kind::DynamoDb => {
             let keys = record["dynamodb"]["Keys"].as_object().into_iter().flatten();
             let mut parts: Vec<_> = keys.map(|(name, value)| format!("{name}={value}")).collect();

@@ -15,9 +15,9 @@ use crate::{
     SettingsError, SideLine, Sink, Unsent,
 };
 
-/// By default the side line gets this share of a send's time, up to `LONGEST_RESERVE`.
-const RESERVE_SHARE: u32 = 5;
-const LONGEST_RESERVE: Duration = Duration::from_secs(1);
+/// By default the side line gets this share of a send's time, up to `LONGEST_MARGIN`.
+const MARGIN_SHARE: u32 = 5;
+const LONGEST_MARGIN: Duration = Duration::from_secs(1);
 
 type HandBack = dyn Fn(&Error<AwsError>) -> bool + Send + Sync;
 
@@ -52,7 +52,7 @@ pub struct RouterBuilder {
     side_line: SideLine,
     hand_back: Option<Box<HandBack>>,
     deadline: Option<Duration>,
-    reserve: Option<Duration>,
+    margin: Option<Duration>,
 }
 
 impl RouterBuilder {
@@ -102,8 +102,8 @@ impl RouterBuilder {
 
     /// How long before a send's deadline the main line gives up, so that there is time to divert.
     /// The default is a fifth of the time that the send has, and at most 1 s.
-    pub fn reserve(mut self, time: Duration) -> Self {
-        self.reserve = Some(time);
+    pub fn margin(mut self, time: Duration) -> Self {
+        self.margin = Some(time);
         self
     }
 
@@ -111,12 +111,12 @@ impl RouterBuilder {
     ///
     /// # Errors
     ///
-    /// If a rule judges keys and there is no [`key_by`](Self::key_by), or if the reserve leaves
+    /// If a rule judges keys and there is no [`key_by`](Self::key_by), or if the margin leaves
     /// the main line no time.
     pub fn build(self) -> Result<Router, SettingsError> {
         self.side_line.check()?;
-        let leaves_time = self.deadline.is_none_or(|time| time > self.reserve.unwrap_or_default());
-        require(leaves_time, "deadline", "longer than `reserve`, and not zero")?;
+        let leaves_time = self.deadline.is_none_or(|time| time > self.margin.unwrap_or_default());
+        require(leaves_time, "deadline", "longer than `margin`, and not zero")?;
         Ok(Router(Arc::new(self)))
     }
 }
@@ -135,7 +135,7 @@ impl Router {
             side_line: SideLine::new(sink),
             hand_back: None,
             deadline: None,
-            reserve: None,
+            margin: None,
         }
     }
 
@@ -194,8 +194,8 @@ impl Router {
     ) -> Result<Reply, Error<AwsError>> {
         let setup = &*self.0;
         let give_up = deadline.map(|at| {
-            let share = || ((at - now()) / RESERVE_SHARE).min(LONGEST_RESERVE);
-            before(at, setup.reserve.unwrap_or_else(share))
+            let share = || ((at - now()) / MARGIN_SHARE).min(LONGEST_MARGIN);
+            before(at, setup.margin.unwrap_or_else(share))
         });
         // An attempt that is cut short can be diverted only if it is repeatable.
         let may_cut = deadline.is_some() && self.is_repeatable(&request);

@@ -69,7 +69,7 @@ impl Rule {
     }
 
     /// Payloads of a [key](crate::RouterBuilder::key_by) that takes far more than its share while
-    /// the main line is full. The reason is `noisy_key`.
+    /// the main line is full. The reason is `noisy_key`. A batch has no line, so there it picks out nothing.
     pub fn noisy_key() -> Self {
         Self::by_key("noisy_key", |signs| signs.noisy)
     }

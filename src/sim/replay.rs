@@ -54,9 +54,7 @@ impl Trace {
         replay.delays.sort_unstable();
         Replay { function: function.stats(), elapsed: start.elapsed(), ..replay }
     }
-}
 
-impl Trace {
     /// Searches for the least reserved concurrency under which every call is done, and waiting adds no
     /// more than `p99` to 99% of them. It returns that with its replay.
     ///

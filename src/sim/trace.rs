@@ -24,13 +24,8 @@ const MAX_SPAN: f64 = 366.0 * 24.0 * 3600.0;
 
 /// A recorded load.
 ///
-/// It is CSV with a header, in one of two layouts. Other columns are ignored, and rows may come in
-/// any order.
-///
-/// | Layout | When the call ended | How long it ran |
-/// | --- | --- | --- |
-/// | Azure Functions traces | `end_timestamp`, in seconds | `duration`, in seconds |
-/// | CloudWatch Logs Insights | `@timestamp`, a date and time | `@duration`, in milliseconds |
+/// It is CSV with a header, as Azure Functions traces or CloudWatch Logs Insights have it. The
+/// [manual](crate::manual::sim#replaying-a-trace) has the columns; others are ignored.
 ///
 /// ```
 /// let csv = "@timestamp,@duration\n2026-01-01 10:00:03.000,500\n2026-01-01 10:00:01.000,1000\n";

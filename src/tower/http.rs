@@ -13,16 +13,7 @@ use crate::{Throttle, Verdict};
 
 /// The verdict on a response, or `None` if it is a success or a redirect.
 ///
-/// | Response | Verdict |
-/// | --- | --- |
-/// | 429, gRPC `RESOURCE_EXHAUSTED` | Throttled by rate |
-/// | 408, or 503 with `Retry-After` | Not run |
-/// | Any other 5xx but 501 and 505; gRPC `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` | May have run |
-/// | Any other error | Permanent |
-///
-/// A bare 503 may have run, because proxies send one when the server behind them drops a request.
-/// `Retry-After`, as seconds or as a date, is the verdict's hint. A gRPC status in the trailers is
-/// not seen.
+/// The [manual](crate::manual::tower#verdicts-on-http) has the table. `Retry-After` is the verdict's hint.
 ///
 /// ```
 /// use std::time::Duration;

@@ -424,3 +424,14 @@ async fn a_rule_that_panics_fails_its_record_alone_and_a_record_diverted_twice_h
         (4, 2)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_hook_is_given_each_error_with_its_record() {
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let hook = heard.clone();
+    let batch =
+        batch().on_error(move |id, error| hook.lock().unwrap().push(format!("{id}: {error}")));
+    let fail = async |record: Record<SqsMessage>| Err(record.into_inner().body.unwrap().into());
+    failures(&batch.build().unwrap().handler(fail), &[message("7", "bad")]).await;
+    assert_eq!(*heard.lock().unwrap(), ["7: bad"]);
+}

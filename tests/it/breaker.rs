@@ -58,6 +58,17 @@ async fn after_a_lull_they_wait_for_that_probe() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn but_not_for_one_that_hangs() {
+    let guard = half_open().await;
+    sleep(secs(3600)).await;
+    let (_probe, begun) = (start(call(&guard, secs(3600), Ok(()))).await, Instant::now());
+    for result in join_all((0..100).map(|_| call(&guard, secs(3600), Ok(())))).await {
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::BreakerOpen);
+    }
+    assert!(begun.elapsed() <= secs(1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_dropped_or_panicking_probe_the_next_caller_probes() {
     let guard = half_open().await;
     timeout(ms(1), call(&guard, secs(9), Ok(()))).await.unwrap_err();

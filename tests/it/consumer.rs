@@ -308,8 +308,23 @@ async fn a_failure_record_past_its_limits_is_refused_and_not_multiplied() {
         let context = json!({ "condition": "C", "functionArn": "f".repeat(name) });
         let failure =
             json!({ "requestContext": context, "payload": { "Records": vec![record; records] } });
-        Reader::new().read(failure.to_string()).await.map(|envelopes| envelopes.len()).ok()
+        Reader::new()
+            .read(failure.to_string())
+            .await
+            .map(|envelopes| envelopes.len())
+            .map_err(|error| error.to_string())
     };
-    assert_eq!(read(1000, 10_000).await, Some(10_000));
-    assert_eq!((read(5 << 20, 10_000).await, read(1, 10_001).await), (None, None));
+    assert_eq!(read(1000, 10_000).await, Ok(10_000));
+    for (name, records) in [(5 << 20, 10_000), (1, 10_001)] {
+        assert!(read(name, records).await.unwrap_err().contains("over 10,000 records, or a name"));
+    }
+}
+
+#[tokio::test]
+async fn a_stream_record_has_its_partition_key_as_its_key() {
+    let record = json!({ "kinesis": { "sequenceNumber": "1", "partitionKey": "k", "data": "" } });
+    let failure =
+        json!({ "requestContext": { "condition": "C" }, "payload": { "Records": [record] } });
+    let envelope = Reader::new().read(failure.to_string()).await.unwrap().remove(0);
+    assert_eq!((envelope.key(), envelope.function()), (Some("k"), None));
 }

@@ -8,7 +8,7 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use ciborium::cbor;
 use sideline::diagnose::{
-    self, Cause, Episode, Inspector, Limits, Mapping, Report, Status, Usage, Wall, Window,
+    self, Cause, Episode, Inspector, Limits, QueueMapping, Report, Status, Usage, Wall, Window,
 };
 use sideline::sim::{self, Execution, Incident};
 
@@ -71,7 +71,7 @@ fn the_function_that_spiked_is_blamed_and_not_the_one_that_is_always_large() {
 #[test]
 fn throttles_count_as_requests_and_a_queue_is_told_to_cap_its_pollers() {
     let (mut window, mut limits, mut mapping) =
-        (window(&[("f", [2.0, 2.0, 10.0, 2.0, 2.0])]), limits(), Mapping::default());
+        (window(&[("f", [2.0, 2.0, 10.0, 2.0, 2.0])]), limits(), QueueMapping::default());
     window.region.throttles = vec![0.0, 0.0, 90.0, 0.0, 0.0];
     let usage = window.functions.get_mut("f").unwrap();
     (usage.throttles, usage.invocations, usage.duration_ms) =

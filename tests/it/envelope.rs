@@ -18,7 +18,7 @@ fn format_1_opens_whole() {
     let text = Envelope::decode(TEXT).unwrap();
     assert_eq!(text.payload(), Some("{\"note\": \"é\u{FFFF}\"}\n".as_bytes()));
     assert_eq!(
-        [text.id(), text.reason(), text.function()],
+        [text.id(), text.reason(), text.function().unwrap()],
         ["0b1c7a52-6f0e-4d0c-9a57-3d2f1c9e8b44", "function_error", "orders"]
     );
     assert_eq!(
@@ -115,7 +115,7 @@ async fn a_huge_error_does_not_crowd_out_the_payload() {
     else {
         panic!("not diverted")
     };
-    assert!(everything_printed(receipt.error().unwrap()).len() < 10_000);
+    assert!(everything_printed(receipt.main_line_error().unwrap()).len() < 10_000);
     assert_eq!(world.envelopes()[0].error_message().unwrap().chars().count(), 1000);
 }
 

@@ -74,6 +74,17 @@ async fn a_breaker_left_open_through_a_lull_turns_no_burst_away() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn and_holds_again_at_once_if_the_target_is_still_dead() {
+    let fleet = Fleet::new();
+    trip(&fleet.process()).await;
+    sleep(secs(3600)).await;
+    let (first, second) = (fleet.process(), fleet.process());
+    trip(&first).await;
+    assert_eq!(kind(&second, DEAD).await, Some(ErrorKind::BreakerOpen));
+    assert_eq!((first.stats().faults, second.stats().faults), (5, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_process_stops_a_new_one_and_a_probe_lets_all_go_again() {
     let fleet = Fleet::new();
     assert_eq!(losses(&fleet.process(), Ok(()), 30).await, 0);

@@ -107,7 +107,7 @@ async fn a_functions_error_is_an_error_that_carries_it_and_is_retried_only_on_re
             (ErrorKind::Failed, attempts, true)
         );
         let Some(AwsError::Function(own)) = error.last() else { panic!("{error:?}") };
-        assert_eq!((own.error_type(), own.message()), (Some("E"), Some("x")));
+        assert_eq!((own.error_type(), own.error_message()), (Some("E"), Some("x")));
     }
     assert_eq!(function.stats().executions, 4);
 }

@@ -231,3 +231,27 @@ async fn one_cold_start_does_not_get_the_next_burst_shed() {
     let quick = |_| guard.call(|| attempt(ms(50), Ok(()))).deadline(Instant::now() + secs(3));
     assert!(join_all((0..100).map(quick)).await.iter().all(Result::is_ok));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_next_token_is_taken_on_time_whichever_waiters_have_left() {
+    for leaving in 0..7 {
+        let (guard, begun) = (guard().rate(Rate::per_second(1)).build().unwrap(), Instant::now());
+        call(&guard, ms(0), Ok(())).await.unwrap();
+        let mut waiters = Vec::new();
+        for _ in 0..3 {
+            waiters.push(start(call(&guard, ms(0), Ok(()))).await);
+        }
+        sleep(ms(500)).await;
+        (0..3).filter(|n| leaving >> n & 1 == 1).for_each(|n| waiters[n].abort());
+        let done = join_all(waiters).await.into_iter().flatten().flatten().count();
+        assert_eq!(begun.elapsed(), secs(done as u64), "{leaving:03b}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_deadlines_the_sooner_holds() {
+    let (guard, begun) = (guard().build().unwrap(), Instant::now());
+    let call = guard.call(|| attempt(secs(9), Ok(()))).deadline(begun + secs(1));
+    call.deadline(begun + secs(5)).await.unwrap_err();
+    assert_eq!(begun.elapsed(), secs(1));
+}

@@ -2,10 +2,11 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use lambda_runtime::Context;
+use lambda_runtime::{Context, LambdaEvent};
 use serde_json::json;
 use sideline::handler::{Record, SqsMessage, caused_by_self};
 use sideline::{Invoker, Limit, Rule, SideLine, SqsSink, sim};
+use tower::ServiceExt;
 
 use crate::batch::{answer, batch};
 use crate::scope::{context, in_handler};
@@ -71,4 +72,13 @@ fn a_function_knows_the_events_that_it_caused() {
             && !caused_by_self(&trail("999999999999"), &own)
     );
     assert!(!caused_by_self(&json!({ "Records": [] }), &own) && !caused_by_self(&7, &own));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_can_lower_the_limit() {
+    let invoker = World::new().invoker();
+    let invoke = lambda_runtime::service_fn(async |_: LambdaEvent<()>| invoker.invoke("{}").await);
+    let handler = sideline::handler::scoped(invoke).max_hops(0);
+    let error = handler.oneshot(LambdaEvent::new((), context(secs(9)))).await.unwrap_err();
+    assert_eq!(error.limit(), Some(Limit::Hops(0)));
 }

@@ -133,7 +133,7 @@ async fn strangers_stay_put() {
         run(line
             .redrive()
             .reader(Reader::new().store(line.world.store()))
-            .inspect(move |_, fate| record.lock().unwrap().push(fate)))
+            .on_fate(move |_, fate| record.lock().unwrap().push(fate)))
         .await;
         fates.lock().unwrap().sort();
         assert_eq!(

@@ -79,12 +79,12 @@ async fn the_guards_refusals_are_diverted() {
 
 #[tokio::test(start_paused = true)]
 async fn the_main_line_leaves_the_side_line_time_before_the_deadline() {
-    for (deadline, reserve, given_up_by) in
+    for (deadline, margin, given_up_by) in
         [(secs(1), None, ms(800)), (secs(20), None, secs(19)), (secs(20), Some(secs(5)), secs(15))]
     {
         let world = World::new();
         world.function.handler(runs_for(secs(99)));
-        let router = reserve.into_iter().fold(world.router(), |router, time| router.reserve(time));
+        let router = margin.into_iter().fold(world.router(), |router, time| router.margin(time));
         let begun = Instant::now();
         let request = Request::new("{}").repeatable(true).deadline(begun + deadline);
         assert_eq!(fate(&router.build().unwrap().send(request).await), "deadline");
@@ -201,7 +201,7 @@ async fn build_refuses_what_could_never_work() {
         keyless.unwrap_err().to_string(),
         "`key_by` must be given for a rule that judges keys"
     );
-    assert!(world.router().deadline(secs(1)).reserve(secs(1)).build().is_err());
+    assert!(world.router().deadline(secs(1)).margin(secs(1)).build().is_err());
 }
 
 #[tokio::test(start_paused = true)]

@@ -252,3 +252,10 @@ async fn a_sink_of_the_users_is_held_to_its_size_and_the_deadline() {
     let large = router.send(json_of(900)).await.unwrap_err();
     assert!(matches!(large.error().last(), Some(AwsError::TooLarge { limit: 1000, .. })));
 }
+
+#[test]
+fn a_stream_can_be_said_to_take_records_of_up_to_ten_mebibytes() {
+    let client = aws_sdk_kinesis::Client::new(&sideline::sim::Aws::new().config());
+    let size = |kib| KinesisSink::new(&client, "side").max_record_kib(kib).max_size();
+    assert_eq!([0, 2048, usize::MAX].map(|kib| size(kib).div_ceil(MIB)), [1, 2, 10]);
+}

@@ -174,3 +174,30 @@ async fn it_guards_both_ends_of_a_tonic_call() {
         assert_eq!((stats.successes, stats.in_flight, stats.breaker), (1, 0, BreakerState::Closed));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_protocol_of_the_users_own_decides_what_is_sent_again() {
+    /// A request says whether it is repeatable.
+    #[derive(Clone)]
+    struct Own;
+
+    impl sideline::tower::Protocol<bool, (), ()> for Own {
+        fn copy(&self, request: &bool) -> Option<bool> {
+            Some(*request)
+        }
+
+        fn is_repeatable(&self, request: &bool) -> bool {
+            *request
+        }
+
+        fn verdict(&self, result: Result<&(), &()>) -> Option<Verdict> {
+            result.err().map(|()| Verdict::may_have_run())
+        }
+    }
+
+    for (repeatable, attempts) in [(true, 3), (false, 1)] {
+        let service =
+            GuardLayer::new(guard().build().unwrap(), Own).layer(service_fn(async |_| Err(())));
+        assert_eq!(service.oneshot(repeatable).await.unwrap_err().attempts(), attempts);
+    }
+}

@@ -79,7 +79,7 @@ fn backoff(faults: u32) -> Calls {
     looped(async move || {
         let faults = Cell::new(faults);
         let attempt = || ready(work(&faults).into_inner().map_err(backoff::Error::transient));
-        let schedule = backoff::ExponentialBackoff::default();
+        let schedule = backoff::backoff::Zero {};
         assert!(backoff::future::Retry::new(NoSleep, schedule, |(), _| (), attempt).await.is_ok());
     })
 }
@@ -87,7 +87,7 @@ fn backoff(faults: u32) -> Calls {
 fn backon(faults: u32) -> Calls {
     looped(async move || {
         let faults = Cell::new(faults);
-        let schedule = backon::ExponentialBuilder::new().with_max_times(RETRIES as usize);
+        let schedule = backon::ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(RETRIES as usize);
         assert!((|| work(&faults)).retry(schedule).sleep(|_| ready(())).await.is_ok());
     })
 }

@@ -43,7 +43,7 @@ impl fmt::Display for FleetState {
 }
 
 /// A fleet's table could not be used.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum FleetError {
     /// A request failed.

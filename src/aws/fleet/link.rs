@@ -85,6 +85,14 @@ impl View {
     }
 }
 
+/// What an exchange found.
+#[derive(Clone, Copy)]
+struct Found {
+    item: Item,
+    has_won_probe: bool,
+    is_old_news: bool,
+}
+
 impl Link {
     pub fn new(store: Arc<Store>) -> Self {
         Self { store, view: Mutex::default() }
@@ -113,9 +121,8 @@ impl Link {
         });
     }
 
-    /// Reads the item, and makes the transition that is due. Returns the item, and whether this
-    /// process has won the probe.
-    async fn exchange(&self, guard: &Guard) -> Result<(Item, bool), FleetError> {
+    /// Reads the item, and makes the transition that is due.
+    async fn exchange(&self, guard: &Guard) -> Result<Found, FleetError> {
         let item = self.store.read(guard.name()).await?;
         let (own, at) = (guard.own_stats().breaker, self.moment());
         let (news, watched) = {
@@ -132,7 +139,8 @@ impl Link {
         };
         // However wrong the writer's clock, a lease ends once it has been watched for its length.
         let age = item.age(at.1).max(watched.unwrap_or_default());
-        lock(&self.view).is_old_news = item.state == FleetState::Open && age >= LULL;
+        let is_old_news = item.state == FleetState::Open && age >= LULL;
+        let found = Found { item, has_won_probe: false, is_old_news };
         let (next, is_claim) = match (item.state, news, own) {
             (FleetState::Closed, Some(FleetState::Open), own) if own != BreakerState::Closed => {
                 (FleetState::Open, false)
@@ -144,7 +152,7 @@ impl Link {
             }
             _ => {
                 lock(&self.view).news.take_if(|(state, _)| Some(*state) == news);
-                return Ok((item, false));
+                return Ok(found);
             }
         };
         match self.store.replace(guard.name(), item, next).await {
@@ -153,14 +161,14 @@ impl Link {
                 view.news = None;
                 view.opened_fleet =
                     (item.state == FleetState::Closed).then_some(at).or(view.opened_fleet);
-                Ok((written, is_claim))
+                Ok(Found { item: written, has_won_probe: is_claim, ..found })
             }
-            Err(FleetError::Conflict) => Ok((item, false)),
+            Err(FleetError::Conflict) => Ok(found),
             Err(error) => Err(error),
         }
     }
 
-    fn conclude(&self, guard: &Guard, asked: Moment, result: Result<(Item, bool), String>) {
+    fn conclude(&self, guard: &Guard, asked: Moment, result: Result<Found, String>) {
         let (mut view, at) = (lock(&self.view), self.moment());
         if view.asked.is_some_and(|latest| latest.0 > asked.0) {
             return;
@@ -172,9 +180,10 @@ impl Link {
         }
         let (before, was_failing) =
             (view.state(), std::mem::replace(&mut view.is_failing, result.is_err()));
-        view.item =
-            result.as_ref().ok().map(|(item, _)| (*item, view.first_seen(*item).unwrap_or(at)));
-        view.may_probe = matches!(result, Ok((_, true)));
+        let found = result.as_ref().ok();
+        view.item = found.map(|found| (found.item, view.first_seen(found.item).unwrap_or(at)));
+        view.may_probe = found.is_some_and(|found| found.has_won_probe);
+        view.is_old_news = found.is_some_and(|found| found.is_old_news);
         let state = view.state();
         view.is_untold &= state == FleetState::Closed;
         drop(view);

@@ -28,8 +28,8 @@ pub struct FleetBreaker(Arc<Store>);
 
 impl FleetBreaker {
     /// The breakers in `table`, whose partition key is the string `name`.
-    pub fn new(client: &aws_sdk_dynamodb::Client, table: impl Into<String>) -> Self {
-        Self(Arc::new(Store { client: client.clone(), table: table.into() }))
+    pub fn new(client: &aws_sdk_dynamodb::Client, table: impl AsRef<str>) -> Self {
+        Self(Arc::new(Store { client: client.clone(), table: table.as_ref().into() }))
     }
 
     /// The state of the breaker of the guards called `name`.

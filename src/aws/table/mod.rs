@@ -211,6 +211,7 @@ impl fmt::Debug for Table {
 }
 
 /// The part of a [`Table`]'s batch that was not done. No item is in its text.
+#[derive(Clone)]
 pub struct Undone {
     left: Vec<(Item, Error<AwsError>)>,
     found: Vec<Item>,

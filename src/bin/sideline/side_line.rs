@@ -143,9 +143,13 @@ impl Redrive {
         redrive = redrive.rate(Rate::per_second(self.rate).burst(1)).concurrency(self.concurrency);
         redrive = if self.any_function { redrive.any_function() } else { redrive };
         redrive = if self.dry_run { redrive.dry_run() } else { redrive };
-        let name_if_left = |envelope: &Envelope, fate| {
-            if !is_fine(fate) {
-                eprintln!("{:?}, for {:?}: {fate}", envelope.id(), envelope.function());
+        let name_if_left = |envelope: &Envelope, fate: Fate| {
+            if !fate.is_fine() {
+                eprintln!(
+                    "{:?}, for {:?}: {fate}",
+                    envelope.id(),
+                    envelope.function().unwrap_or_default()
+                );
             }
         };
         let (counts, summary) = self.selection.go(redrive, self.dry_run, name_if_left).await?;
@@ -156,7 +160,7 @@ impl Redrive {
         let summary = summary?;
         say(&summary)?;
         let is_whole = summary.is_complete() || self.selection.limit.is_some();
-        Ok(if is_whole && counts.keys().all(|(_, fate)| is_fine(*fate)) { 0 } else { FINDINGS })
+        Ok(if is_whole && counts.keys().all(|(_, fate)| fate.is_fine()) { 0 } else { FINDINGS })
     }
 }
 
@@ -207,7 +211,7 @@ impl Selection {
         }
         let (counts, bar) = (Counts::default(), progress("{spinner} {pos} payloads")?);
         let tally = counts.clone();
-        let redrive = redrive.inspect(move |envelope, fate| {
+        let redrive = redrive.on_fate(move |envelope, fate| {
             bar.inc(1);
             envelope
                 .filter(|_| fate != Fate::Filtered)
@@ -239,11 +243,6 @@ fn interruption() -> std::io::Result<impl Future> {
         let terminated = std::future::pending::<()>();
         futures_util::future::select(pin!(tokio::signal::ctrl_c()), pin!(terminated)).await;
     })
-}
-
-/// Whether a redrive has done with a payload what it was asked to.
-fn is_fine(fate: Fate) -> bool {
-    matches!(fate, Fate::Done | Fate::Duplicate | Fate::Filtered | Fate::WouldSend)
 }
 
 fn line(envelope: &Envelope) -> String {

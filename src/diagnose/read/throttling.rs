@@ -15,7 +15,9 @@ use super::{AT_ONCE, Survey, list, whole};
 use crate::aws::own::own_call;
 use crate::diagnose::episodes::JUDGED;
 use crate::diagnose::window::{most, sum};
-use crate::diagnose::{Episode, Limits, Mapping, Report, Status, Usage, Wall, Window, episodes};
+use crate::diagnose::{
+    Episode, Limits, QueueMapping, Report, Status, Usage, Wall, Window, episodes,
+};
 
 /// How many episodes are explained, and how many functions are read for each.
 const MAX_EPISODES: usize = 5;
@@ -269,7 +271,7 @@ impl Survey<'_> {
         }
     }
 
-    async fn queue_mappings(&self, function: &str) -> Vec<Mapping> {
+    async fn queue_mappings(&self, function: &str) -> Vec<QueueMapping> {
         if function.contains('.') {
             return Vec::new();
         }
@@ -286,7 +288,7 @@ impl Survey<'_> {
             .filter(|mapping| {
                 mapping.provisioned_poller_config().is_none() && mapping.state() != Some("Disabled")
             });
-        let mappings = queues.map(|mapping| Mapping {
+        let mappings = queues.map(|mapping| QueueMapping {
             function: function.into(),
             max_concurrency: mapping
                 .scaling_config()

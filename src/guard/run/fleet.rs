@@ -38,11 +38,13 @@ impl Run {
         let Err(wait) = fleet.admit().map(|is_probe| self.is_fleet_probe = is_probe) else {
             return Poll::Ready(Ok(None));
         };
-        self.guard.with_gate(|gate| gate.capacity.stats.refusals += 1);
         let (again_at, latest) =
             (Some(after(now, wait)), earlier(deadline, Some(after(started, FLEET_BLIP))));
-        let waits = waits_for_breaker && again_at < latest;
-        Poll::Ready(if waits { Ok(again_at) } else { Err(breaker_open(wait)) })
+        if waits_for_breaker && again_at < latest {
+            return Poll::Ready(Ok(again_at));
+        }
+        self.guard.with_gate(|gate| gate.capacity.stats.refusals += 1);
+        Poll::Ready(Err(breaker_open(wait)))
     }
 
     /// The target has answered well.

@@ -95,10 +95,10 @@ impl Run {
         }
     }
 
-    /// Sets the call's own deadline, unless it has started.
-    pub fn set_deadline(&mut self, at: Option<Instant>) {
+    /// Brings the call's own deadline forward, unless it has started.
+    pub fn end_by(&mut self, at: Option<Instant>) {
         if let Stage::New = self.stage {
-            self.deadline = at;
+            self.deadline = earlier(self.deadline, at);
         }
     }
 
@@ -198,7 +198,8 @@ impl Run {
 
     pub fn on_success(&mut self, timed: bool) {
         let Stage::Running(ticket) = self.stage else { return };
-        if ticket.is_sample || !self.guard.quietly(|gate| gate.walk_out(ticket)) {
+        let ended = (timed && ticket.is_sample).then(now);
+        if self.is_fleet_probe || !self.guard.quietly(|gate| gate.walk_out(ticket, ended)) {
             self.finish(Outcome::Success { timed });
         }
         self.stage = Stage::Done;
@@ -241,6 +242,7 @@ impl Run {
             patience: self.guard.settings().values.patience.or(self.patience).or(by_default),
             priority: self.priority.unwrap_or_default(),
             waits_for_breaker: self.waits_for_breaker,
+            is_on_grace: false,
         }
     }
 

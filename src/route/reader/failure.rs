@@ -1,4 +1,4 @@
-//! What Lambda and SQS put on a side line by themselves.
+//! The record that Lambda sends to an on-failure destination.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -61,14 +61,13 @@ fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<&'de RawV
 
 impl<'a> Failure<'a> {
     pub fn parse(message: &'a [u8]) -> Option<Self> {
-        serde_json::from_slice(message).ok().filter(|failure: &Self| {
-            let Context { condition, request_id, function_arn, .. } = &failure.request_context;
-            request_id
-                .iter()
-                .chain(function_arn)
-                .chain([condition])
-                .all(|name| name.len() <= MAX_NAME)
-        })
+        serde_json::from_slice(message).ok()
+    }
+
+    pub fn check(&self) -> Result<(), ReadError> {
+        let Context { condition, request_id, function_arn, .. } = &self.request_context;
+        let mut names = request_id.iter().chain(function_arn).chain([condition]);
+        if names.all(|name| name.len() <= MAX_NAME) { Ok(()) } else { Err(ReadError::TooLarge) }
     }
 
     /// The records that have to be fetched, if any do.
@@ -88,7 +87,10 @@ impl<'a> Failure<'a> {
         }
         let unquoted = self.payload.as_str().and_then(|event| serde_json::from_str(event).ok());
         let records = unquoted.as_ref().unwrap_or(&self.payload)["Records"].as_array();
-        let records = records.filter(|all| all.len() <= MAX_BATCH).ok_or(ReadError::Unknown)?;
+        let records = records.ok_or(ReadError::Unknown)?;
+        if records.len() > MAX_BATCH {
+            return Err(ReadError::TooLarge);
+        }
         let envelopes = self.envelopes_of(records);
         if envelopes.len() == records.len() { Ok(envelopes) } else { Err(ReadError::Unknown) }
     }
@@ -136,7 +138,8 @@ impl Range {
     /// Whether `records` have the range's first, and its last.
     pub fn ends_in(&self, records: &[Value]) -> (bool, bool) {
         let is = |record: Option<&Value>, sequence: &Sequence| {
-            record.and_then(|record| Kind::of(record)?.id(record)) == Some(&sequence.0)
+            let id = record.and_then(|record| Kind::of(record)?.id(record));
+            id.is_some_and(|id| Sequence(id.into()) == *sequence)
         };
         (
             is(records.first(), &self.start_sequence_number),
@@ -164,34 +167,6 @@ impl Range {
         }
         true
     }
-}
-
-/// The envelope of a bare message, given as a record of an SQS event, and whether the message shows
-/// how it was first delivered.
-#[cfg(any(feature = "sqs", feature = "kinesis", feature = "handler"))]
-pub(crate) fn dead_letter(message: &Value, body: bytes::Bytes) -> (Envelope, bool) {
-    let own = |name: &str| message["messageAttributes"][name]["stringValue"].as_str();
-    let (attributes, id) = (&message["attributes"], message["messageId"].as_str().map(Into::into));
-    let time = crate::route::record::sent_at(message);
-    // Lambda adds these to an asynchronous event. SQS adds the queue that it came from.
-    let error =
-        own("RequestID").and(own("ErrorMessage")).map(|text| Cause::new(own("ErrorCode"), text));
-    let record = attributes["DeadLetterQueueSourceArn"].as_str().map(|source| {
-        let mut shell = Kind::Sqs.shell(message);
-        shell["eventSourceARN"] = source.into();
-        shell
-    });
-    let is_known = error.is_some() || record.is_some();
-    let draft = Draft {
-        id,
-        reason: "dead_letter".into(),
-        time,
-        may_have_run: true,
-        error,
-        record,
-        ..Draft::default()
-    };
-    (draft.seal(body), is_known)
 }
 
 fn snake_case(name: &str) -> String {

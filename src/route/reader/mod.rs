@@ -1,5 +1,7 @@
 //! Reads whatever arrives on a side line, and gives it as envelopes.
 
+#[cfg(any(feature = "sqs", feature = "kinesis", feature = "handler"))]
+mod dead_letter;
 #[cfg(feature = "dynamodb")]
 mod dynamodb;
 mod failure;
@@ -10,7 +12,7 @@ use std::fmt;
 
 use bytes::Bytes;
 #[cfg(any(feature = "sqs", feature = "kinesis", feature = "handler"))]
-pub(crate) use failure::dead_letter;
+pub(crate) use dead_letter::dead_letter;
 use failure::{Failure, Range};
 use serde_json::Value;
 
@@ -19,12 +21,8 @@ use crate::{AwsError, Envelope, EnvelopeError, Error};
 
 /// Reads whatever arrives on a side line, and fetches what it only points to.
 ///
-/// | Message | Envelopes | Needs |
-/// | --- | --- | --- |
-/// | An [`Envelope`] | Itself | [`store`](Self::store), if its payload is in S3 |
-/// | The failure record of an asynchronous invoke | One | |
-/// | The failure record of a Kinesis or DynamoDB stream | One for each record | [`kinesis`](Self::kinesis) or [`dynamodb_streams`](Self::dynamodb_streams) |
-/// | S3's notice of a failure record in a bucket | Those of that record | [`store`](Self::store) |
+/// It knows our [`Envelope`], Lambda's failure records, and S3's notice of one. The
+/// [manual](crate::manual::batches#the-side-line-consumer) says what it needs for each.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -80,7 +78,7 @@ impl Reader {
     ///
     /// # Errors
     ///
-    /// If the message is none of the above, or what it points to cannot be fetched or has expired.
+    /// If the message is none that it knows, or what it points to cannot be fetched or has expired.
     pub async fn read(&self, message: impl AsRef<[u8]>) -> Result<Vec<Envelope>, ReadError> {
         let mut envelopes = self.open(message.as_ref()).await?;
         for envelope in &mut envelopes {
@@ -103,6 +101,7 @@ impl Reader {
                 Failure::parse(&object).ok_or(ReadError::Unknown)?
             }
         };
+        failure.check()?;
         let Some(range) = failure.range() else { return failure.envelopes() };
         let records = self.records(range).await?;
         let envelopes = failure.envelopes_of(&records);
@@ -166,13 +165,15 @@ impl Reader {
 }
 
 /// A side-line message could not be read. No part of it is quoted.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum ReadError {
     /// It is neither an envelope nor a failure record.
     Unknown,
     /// It is an envelope that cannot be decoded.
     Envelope(EnvelopeError),
+    /// It is a failure record with over 10,000 records, or with a name of over 1,000 bytes.
+    TooLarge,
     /// It points to something that the [`Reader`] method of this name has not allowed for.
     Needs(&'static str),
     /// The stream has dropped the first of its records, or all. These are the ones that are left.
@@ -194,6 +195,9 @@ impl fmt::Display for ReadError {
         match self {
             Self::Unknown => f.write_str("the message is neither an envelope nor a failure record"),
             Self::Envelope(error) => error.fmt(f),
+            Self::TooLarge => f.write_str(
+                "the failure record has over 10,000 records, or a name of over 1,000 bytes",
+            ),
             Self::Incomplete => {
                 f.write_str("the stream did not give the whole of the failed batch")
             }

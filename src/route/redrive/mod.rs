@@ -22,7 +22,7 @@ use crate::guard::settings::require;
 use crate::{Envelope, Fate, Invoker, Rate, Reader, RedriveError, SettingsError, Summary};
 
 type Filter = dyn Fn(&Envelope) -> bool + Send + Sync;
-type Inspect = dyn Fn(Option<&Envelope>, Fate) + Send + Sync;
+type OnFate = dyn Fn(Option<&Envelope>, Fate) + Send + Sync;
 
 /// Reads a side line, and sends its payloads back to the function at a gentle pace.
 ///
@@ -57,7 +57,7 @@ pub struct RedriveBuilder {
     source: Source,
     invoker: Invoker,
     filters: Vec<Box<Filter>>,
-    inspect: Option<Box<Inspect>>,
+    on_fate: Option<Box<OnFate>>,
     any_function: bool,
     dry_run: bool,
     max_hops: u32,
@@ -148,7 +148,7 @@ impl RedriveBuilder {
             source,
             invoker,
             filters: Vec::new(),
-            inspect: None,
+            on_fate: None,
             any_function: false,
             dry_run: false,
             max_hops: 8,
@@ -225,12 +225,12 @@ impl RedriveBuilder {
         self
     }
 
-    /// Calls `inspect` with each message's envelope, if it has one, and what became of it.
-    pub fn inspect(
+    /// Calls `hook` with each message's envelope, if it has one, and what became of it.
+    pub fn on_fate(
         mut self,
-        inspect: impl Fn(Option<&Envelope>, Fate) + Send + Sync + 'static,
+        hook: impl Fn(Option<&Envelope>, Fate) + Send + Sync + 'static,
     ) -> Self {
-        self.inspect = Some(Box::new(inspect));
+        self.on_fate = Some(Box::new(hook));
         self
     }
 

@@ -109,9 +109,7 @@ impl<'a> Pass<'a> {
             let is_held = envelope.key().is_some_and(|key| stuck.contains(key));
             let fate = if is_held { Some(Fate::HeldBack) } else { self.fate_of(envelope).await };
             let Some(fate) = fate else { return false };
-            stuck.extend(envelope.key().filter(|_| {
-                !fate.is_settled() && fate != Fate::WouldSend && fate != Fate::Filtered
-            }));
+            stuck.extend(envelope.key().filter(|_| !fate.is_fine()));
             self.record(Some(envelope), fate);
             is_settled &= fate.is_settled();
         }
@@ -133,8 +131,8 @@ impl<'a> Pass<'a> {
 
     pub fn record(&self, envelope: Option<&Envelope>, fate: Fate) {
         *lock(&self.state).summary.counts.entry(fate).or_default() += 1;
-        if let Some(inspect) = &self.setup.inspect {
-            inspect(envelope, fate);
+        if let Some(on_fate) = &self.setup.on_fate {
+            on_fate(envelope, fate);
         }
     }
 
@@ -152,8 +150,8 @@ impl<'a> Pass<'a> {
         if !filters.iter().all(|filter| filter(envelope)) {
             return Some(Fate::Filtered);
         }
-        let is_named = !any_function && !envelope.function().is_empty();
-        if is_named && !is_same_function(envelope.function(), &invoker.function) {
+        let is_other = |name| !is_same_function(name, &invoker.function);
+        if !any_function && envelope.function().is_some_and(is_other) {
             return Some(Fate::OtherFunction);
         }
         if envelope.hops() > *max_hops {

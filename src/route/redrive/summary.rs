@@ -36,6 +36,11 @@ pub enum Fate {
 }
 
 impl Fate {
+    /// Whether the redrive has done with the payload what it was asked to.
+    pub fn is_fine(self) -> bool {
+        self.is_settled() || matches!(self, Self::Filtered | Self::WouldSend)
+    }
+
     pub(super) fn is_settled(self) -> bool {
         matches!(self, Self::Done | Self::Duplicate)
     }
@@ -91,7 +96,7 @@ impl fmt::Display for Summary {
 }
 
 /// A redrive could not go on.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RedriveError {
     pub(super) summary: Summary,
     pub(super) error: Box<Error<AwsError>>,

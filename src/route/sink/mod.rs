@@ -132,7 +132,7 @@ impl Channel {
         let body = envelope.encode();
         fits(body.len())?;
 
-        let group = envelope.key().unwrap_or(envelope.function());
+        let group = envelope.key().or(envelope.function()).unwrap_or_default();
         let send = self.sink.send(Parcel { id: envelope.id(), group, body: &body, deadline });
         let sent = match deadline {
             Some(at) if at <= now() => {
