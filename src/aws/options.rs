@@ -42,8 +42,9 @@ pub struct CallOptions {
     pub(crate) default_attempt_timeout: Option<Duration>,
     /// No attempt starts after this, though one that has started may run on to the deadline.
     pub(crate) start_by: Option<Instant>,
-    /// The payload is coming back from a side line. So it waits for an open breaker rather than
-    /// being refused, and its failing is no news about the function.
+    /// The call waits for an open breaker's next probe, rather than being refused.
+    pub(crate) waits_for_breaker: bool,
+    /// The payload is coming back from a side line, so its failing is no news about the function.
     pub(crate) redriven: bool,
     /// The caller runs the guard itself.
     pub(crate) unsteered: bool,

@@ -14,9 +14,10 @@ use crate::{AwsError, CallOptions, Error, ErrorKind};
 /// How long a request that runs no function may take, unless the user has set an attempt timeout.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Options for such a request.
+/// Options for such a request. It is one step of a longer job, so it sits out a breaker's cool-down.
 pub(crate) fn timed(deadline: Option<Instant>) -> CallOptions {
-    CallOptions { deadline, default_attempt_timeout: Some(REQUEST_TIMEOUT), ..CallOptions::new() }
+    let default_attempt_timeout = Some(REQUEST_TIMEOUT);
+    CallOptions { deadline, default_attempt_timeout, waits_for_breaker: true, ..CallOptions::new() }
 }
 
 /// Sends an operation's builder with [`timed`] options, and gives the guard's error if it fails.

@@ -270,7 +270,10 @@ impl Intercept for Steering {
         let stated = run.attempt_timeout.into_iter().chain(timeouts.operation_attempt_timeout());
         run.attempt_timeout = stated.min().or(options.and_then(|o| o.default_attempt_timeout));
         let redriven = options.is_some_and(|options| options.redriven);
-        run.wait_with(options.and_then(|options| options.start_by), redriven);
+        run.wait_with(
+            options.and_then(|options| options.start_by),
+            options.is_some_and(|options| options.waits_for_breaker),
+        );
         run.resendable = request.body().bytes().is_some() || request.body().try_clone().is_some();
 
         // The adaptive mode's rate limiter would let one hot target slow all the others.

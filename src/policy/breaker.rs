@@ -18,6 +18,9 @@ const NOTHING: f64 = 1e-12;
 /// Failed probes stretch the cool-down to this multiple of its setting.
 const LONGEST_COOL_DOWN: u32 = 4;
 
+/// A probe after a lull is given at least this long, which is a Lambda function's default timeout.
+const SHORTEST_GRACE: Duration = Duration::from_secs(3);
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Thresholds {
     pub faults_in_a_row: u32,
@@ -110,7 +113,7 @@ impl Breaker {
             let was_idle = now - *next_probe > self.thresholds.longest_cool_down();
             *next_probe = after(now, takes().max(*cool_down));
             if was_idle {
-                *grace = Some(*next_probe);
+                *grace = Some(after(now, SHORTEST_GRACE).max(*next_probe));
             }
         }
         self.generation
@@ -287,9 +290,9 @@ mod tests {
     }
 
     #[test]
-    fn calls_wait_for_the_first_probe_after_a_lull_and_for_no_other() {
+    fn calls_wait_for_probes_only_just_after_a_lull() {
         let mut rig = Rig::half_open();
-        for (lull, refuses) in [(4, true), (5, false), (0, true)] {
+        for (lull, refuses) in [(4, true), (5, false), (1, false), (0, true)] {
             rig.now += lull * SECOND;
             rig.send();
             assert_eq!(rig.breaker.refuses_until(rig.now), refuses.then(|| rig.now + SECOND));

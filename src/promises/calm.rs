@@ -74,12 +74,13 @@ pub async fn burst(world: &World, rng: &mut Rng) {
 
     // Calls that fit wait for nothing, even when they come too fast for all to be timed.
     let (begun, successes) = (Instant::now(), guard.stats().successes);
-    for _ in 0..100 {
-        try_join_all([(); 2].map(|()| guard.call(|| attempt(ms(1))).classify(throttled)))
+    let width = guard.stats().concurrency.min(2);
+    for _ in 0..200 / width {
+        try_join_all((0..width).map(|_| guard.call(|| attempt(ms(1))).classify(throttled)))
             .await
             .unwrap();
     }
     let stats = guard.stats();
-    assert_eq!((begun.elapsed(), stats.successes - successes), (ms(100), 200));
+    assert_eq!((begun.elapsed(), stats.successes - successes), (ms(200) / width, 200));
     assert_eq!((stats.in_flight, stats.waiting), (0, 0));
 }

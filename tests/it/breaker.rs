@@ -61,11 +61,11 @@ async fn after_a_lull_they_wait_for_that_probe() {
 async fn but_not_for_one_that_hangs() {
     let guard = half_open().await;
     sleep(secs(3600)).await;
-    let (_probe, begun) = (start(call(&guard, secs(3600), Ok(()))).await, Instant::now());
-    for result in join_all((0..100).map(|_| call(&guard, secs(3600), Ok(())))).await {
-        assert_eq!(result.unwrap_err().kind(), ErrorKind::BreakerOpen);
-    }
-    assert!(begun.elapsed() <= secs(1));
+    let calls = (0..100).map(|_| timeout(ms(3001), call(&guard, secs(3600), Ok(()))));
+    let ended = join_all(calls).await.into_iter().flatten();
+    let refused =
+        ended.filter(|result| result.as_ref().unwrap_err().kind() == ErrorKind::BreakerOpen);
+    assert!((94..=97).contains(&refused.count()), "the rest are probes, one for each cool-down");
 }
 
 #[tokio::test(start_paused = true)]

@@ -201,7 +201,7 @@ impl<'a> Pass<'a> {
         };
         self.turn().await?;
         let mut request = envelope.to_request(payload);
-        request.options.redriven = true;
+        (request.options.redriven, request.options.waits_for_breaker) = (true, true);
         // Unless the invoker names a version, a payload returns to the one it was meant for.
         let own = envelope
             .qualifier()
