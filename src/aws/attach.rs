@@ -11,6 +11,7 @@ use aws_smithy_runtime_api::client::interceptors::{Intercept, SharedInterceptor}
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_types::config_bag::ConfigBag;
 
+use super::active;
 pub use super::alarm::Sleeper;
 pub use super::steer::Resend;
 use super::steer::{self, NAME, Steering};
@@ -108,11 +109,11 @@ pub fn gate<'a>(
         Some(params) => resolver.resolve_auth_scheme_options_v2(params, cfg, components),
         None => AuthSchemeOptionsFuture::ready(Err("no auth parameters".into())),
     };
-    if steer::walk_in(cfg) {
+    if active::walk_in(cfg) {
         return resolve();
     }
     AuthSchemeOptionsFuture::new(async move {
-        steer::admit(cfg).await?;
+        active::admit(cfg).await?;
         resolve().await
     })
 }

@@ -1,5 +1,6 @@
 //! Guards for AWS SDK clients.
 
+mod active;
 mod alarm;
 pub mod attach;
 #[cfg(any(feature = "sqs", feature = "kinesis", feature = "dynamodb"))]

@@ -4,14 +4,12 @@
 //! | --- | --- |
 //! | `modify_before_retry_loop` | Finds the guard and starts the call |
 //! | `read_before_attempt` | Puts the user's retry and timeout settings back for the attempt |
-//! | [`admit`], in the auth scheme resolver | Backoff, breaker and queue |
+//! | [`admit`](super::active::admit), in the auth scheme resolver | Backoff, breaker and queue |
 //! | `modify_before_deserialization` | Lets a streaming body hold the slot |
 //! | `modify_before_attempt_completion` | Reports the verdict, and allows one more attempt or none |
 //! | `modify_before_completion` | Adds the guard's error to the SDK's |
 
-use std::fmt;
-use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
+use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use aws_smithy_runtime::client::retries::TokenBucket;
@@ -22,7 +20,6 @@ use aws_smithy_runtime_api::client::interceptors::context::{
     FinalizerInterceptorContextMut, InterceptorContext,
 };
 use aws_smithy_runtime_api::client::interceptors::{Intercept, dyn_dispatch_hint};
-use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::retries::RequestAttempts;
 use aws_smithy_runtime_api::client::retries::classifiers::{
     ClassifyRetry, RetryAction, RetryClassifierPriority,
@@ -32,58 +29,24 @@ use aws_smithy_types::config_bag::{ConfigBag, Storable, StoreReplace};
 use aws_smithy_types::retry::{RetryConfig, RetryMode};
 use aws_smithy_types::timeout::TimeoutConfig;
 
+use super::active::{Active, State, state};
 use super::alarm::{Alarm, UNTIL_SET};
 use super::explain::{copy, explain, restore};
 use super::hold::{Holder, add_holder};
 use super::hops;
-use super::options::{Report, Stored, add_trace};
+use super::options::{Stored, add_trace};
 use super::repeat::Repeatable;
-use super::target::{Lane, Operation};
+use super::target::Operation;
 use super::wire;
+use crate::guard::now;
 use crate::guard::run::Run;
-use crate::guard::verdict::Class;
-use crate::guard::{lock, now};
 use crate::policy::{after, earlier};
-use crate::{Error, ErrorKind, Guards, Throttle, Verdict};
+use crate::{CallOptions, Error, ErrorKind, Guards, Verdict};
 
 pub(super) const NAME: &str = "sideline";
 
 /// Given as a hook's input, it is filled with the interceptor's guards.
 pub(super) type WhichGuards = OnceLock<Guards>;
-
-/// One call, kept in the SDK's config bag and dropped with it.
-struct Active(Mutex<State>);
-
-struct State {
-    run: Run,
-    lane: Lane,
-    /// Whether the guard is shared by many tables, so that a throttle on one is no news of the rest.
-    mixed: bool,
-    redriven: bool,
-    repeatable: Repeatable,
-    /// The user's settings. Credential loading and reconnects depend on them during an attempt.
-    retry: RetryConfig,
-    timeouts: TimeoutConfig,
-    alarm: Option<Alarm>,
-    holder: Holder,
-    /// The response that caused the present retry.
-    earlier: Option<HttpResponse>,
-    /// How the call ends, once that is known.
-    end: Option<Error>,
-    /// Whether the gate, the last time it ran, kept the call back.
-    held: bool,
-    report: Option<Arc<Report>>,
-}
-
-impl Storable for Active {
-    type Storer = StoreReplace<Self>;
-}
-
-impl fmt::Debug for Active {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(NAME)
-    }
-}
 
 /// A call that was refused before it had a guard.
 #[derive(Debug)]
@@ -91,40 +54,6 @@ struct Unguarded(Error);
 
 impl Storable for Unguarded {
     type Storer = StoreReplace<Self>;
-}
-
-fn state(cfg: &ConfigBag) -> Option<MutexGuard<'_, State>> {
-    cfg.load::<Active>().map(|active| lock(&active.0))
-}
-
-/// Asks the guard for the next attempt. `true` if it may go at once, as most do.
-pub(super) fn walk_in(cfg: &ConfigBag) -> bool {
-    let Some(mut state) = state(cfg) else { return true };
-    let is_in = state.run.walk_in();
-    state.on_gate(is_in);
-    is_in
-}
-
-/// Waits until the guard admits the next attempt.
-pub(super) async fn admit(cfg: &ConfigBag) -> Result<(), BoxError> {
-    let Some(Active(state)) = cfg.load::<Active>() else { return Ok(()) };
-    let admitted = poll_fn(|cx| lock(state).run.poll_admit(cx)).await;
-    let Err(refusal) = admitted else {
-        lock(state).on_gate(true);
-        return Ok(());
-    };
-    let long_polling = {
-        let mut state = lock(state);
-        state.end = Some(refusal.clone());
-        state.is_long_poll()
-    };
-    // A long poll is called in a loop, which an instant refusal would turn into a busy one.
-    if long_polling && refusal.kind() == ErrorKind::BreakerOpen {
-        let deadline = lock(state).run.deadline();
-        let return_at = refusal.retry_after().map(|wait| after(now(), wait));
-        tokio::time::sleep_until(earlier(return_at, deadline).unwrap_or_else(now).into()).await;
-    }
-    Err(refusal.into())
 }
 
 #[derive(Debug)]
@@ -145,62 +74,6 @@ impl Steering {
         self.complaint.call_once(|| {
             tracing::error!(guard, "{about}: the client was reconfigured, or the SDK has changed");
         });
-    }
-}
-
-impl State {
-    fn on_gate(&mut self, admitted: bool) {
-        self.held = !admitted;
-        if let Some(report) = &self.report {
-            *lock(&report.admitted_at) = admitted.then(now);
-        }
-        if let Some(at) = self.run.cutoff()
-            && let Some(alarm) = self.alarm.take()
-        {
-            alarm.set(at);
-        }
-    }
-
-    /// Reports how the attempt went. `Ok(true)` means that the call goes again.
-    fn settle(
-        &mut self,
-        attempt: &InterceptorContext,
-        components: &RuntimeComponents,
-    ) -> Result<bool, Error> {
-        let timed_out = matches!(attempt.output_or_error(), Some(Err(e)) if e.is_timeout_error());
-        let sdk = wire::sdk_action(attempt, components);
-        let verdict = wire::verdict(self.lane, attempt, &sdk);
-        let timed = !self.is_long_poll();
-        let Self { run, holder, repeatable, .. } = self;
-        let Some(mut verdict) = verdict else {
-            match holder.upgrade() {
-                Some(holder) => drop(holder.set(run.on_streaming())),
-                None => run.on_success(timed),
-            }
-            return Ok(false);
-        };
-        if self.mixed && matches!(verdict.class, Class::Throttled(_)) {
-            verdict.class = Class::Throttled(Throttle::Key);
-        }
-        verdict.quiet |= self.redriven && verdict.class == Class::Failed;
-        run.resendable &= sdk != RetryAction::RetryForbidden;
-        let cutoff = run.cutoff().filter(|at| *at <= now());
-        let within = (verdict.class == Class::MayHaveRun).then(|| repeatable.within()).flatten();
-        run.repeatable = within.is_some();
-        if let Some(life) = within.filter(|life| *life < Duration::MAX) {
-            run.end_within(life);
-        }
-        match (timed_out, cutoff) {
-            (false, _) => run.on_error(verdict),
-            (true, Some(_)) => run.on_cutoff(verdict),
-            // The SDK's own operation timeout.
-            (true, None) => Err(run.on_deadline(verdict)),
-        }
-        .map(|()| true)
-    }
-
-    fn is_long_poll(&self) -> bool {
-        self.retry.retry_spec().is_some_and(|spec| spec.long_polling())
     }
 }
 
@@ -235,15 +108,16 @@ impl Intercept for Steering {
         // Presigning sends nothing.
         let presigning =
             components.interceptors().any(|other| other.name() == "SigV4PresigningInterceptor");
-        let options = cfg.load::<Stored>().map(|stored| &stored.0);
-        if presigning || options.is_some_and(|options| options.unsteered) {
+        let none = CallOptions::new();
+        let options = cfg.load::<Stored>().map_or(&none, |stored| &stored.0);
+        if presigning || options.unsteered {
             return Ok(());
         }
         let (request, operation) = (context.request_mut(), Operation::of(cfg));
         let lane = operation.lane(request);
         let resource = operation.resource(request);
         let mixed = resource.is_none() && operation.service == "DynamoDB";
-        let hop = hops::of_invoke(lane, options.map_or(0, |options| options.hops));
+        let hop = hops::of_invoke(lane, options.hops);
         let guard = operation.guard(&self.guards, resource, lane).and_then(|guard| {
             let looping = |stop| Error::new(guard.name().into(), stop, 0, false);
             hop.map_or(Ok(()), hops::check).map_err(looping).map(|()| guard)
@@ -255,32 +129,29 @@ impl Intercept for Steering {
                 return Err(refusal.into());
             }
         };
-        add_trace(request, options.and_then(|options| options.trace.as_deref()))?;
+        add_trace(request, options.trace.as_deref())?;
         hop.map(|count| hops::stamp(request, lane, count)).transpose()?;
-        let stated = options.and_then(|o| o.repeatable).or(guard.settings().values.repeatable);
+        let stated = options.repeatable.or(guard.settings().values.repeatable);
         let repeatable =
             stated.map_or_else(|| Repeatable::of(operation, lane, request), Repeatable::Known);
 
         let timeouts = cfg.load::<TimeoutConfig>().cloned().unwrap_or_else(TimeoutConfig::disabled);
         let (mut run, now) = (Run::new(guard), now());
         let deadline = timeouts.operation_timeout().map(|time| after(now, time));
-        run.end_by(earlier(deadline, options.and_then(|o| o.deadline)));
-        run.set_priority(options.and_then(|o| o.priority));
+        run.end_by(earlier(deadline, options.deadline));
+        run.set_priority(options.priority);
         run.start(now);
         let stated = run.attempt_timeout.into_iter().chain(timeouts.operation_attempt_timeout());
-        run.attempt_timeout = stated.min().or(options.and_then(|o| o.default_attempt_timeout));
-        let redriven = options.is_some_and(|options| options.redriven);
-        run.wait_with(
-            options.and_then(|options| options.start_by),
-            options.is_some_and(|options| options.waits_for_breaker),
-        );
+        run.attempt_timeout = stated.min().or(options.default_attempt_timeout);
+        let redriven = options.redriven;
+        run.wait_with(options.start_by, options.waits_for_breaker);
         run.resendable = request.body().bytes().is_some() || request.body().try_clone().is_some();
 
         // The adaptive mode's rate limiter would let one hot target slow all the others.
         let retry = cfg.load::<RetryConfig>().cloned().unwrap_or_else(RetryConfig::disabled);
         let is_adaptive = retry.mode() != RetryMode::Standard;
         let retry = retry.with_retry_mode(RetryMode::Standard);
-        let report = options.and_then(|options| options.report.clone());
+        let report = options.report.clone();
         if is_adaptive {
             cfg.interceptor_state().store_put(retry.clone());
         }
@@ -328,8 +199,12 @@ impl Intercept for Steering {
         }) else {
             return Ok(());
         };
-        retry.map(|retry| cfg.interceptor_state().store_put(retry));
-        timeouts.map(|timeouts| cfg.interceptor_state().store_put(timeouts));
+        if let Some(retry) = retry {
+            cfg.interceptor_state().store_put(retry);
+        }
+        if let Some(timeouts) = timeouts {
+            cfg.interceptor_state().store_put(timeouts);
+        }
         Ok(())
     }
 
@@ -376,7 +251,9 @@ impl Intercept for Steering {
                 response.add_extension(Resend);
             }
             settings.store_put(self.tokens.clone());
-            timeouts.map(|timeouts| settings.store_put(timeouts));
+        }
+        if let Some(timeouts) = timeouts {
+            settings.store_put(timeouts);
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ use crate::policy::{after, earlier};
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
+    /// Its clock has not started.
     New,
     Idle,
     /// Backing off, with no slot held.
@@ -40,6 +41,7 @@ enum Stage {
 /// One call. Dropping it gives up its place or its slot, and teaches nothing.
 pub(crate) struct Run {
     guard: Guard,
+    /// Of no meaning while the call is new.
     started: Instant,
     deadline: Option<Instant>,
     /// No attempt starts after this, though one that has started may run on to the deadline.
