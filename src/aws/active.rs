@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_runtime_api::client::interceptors::context::InterceptorContext;
-use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::retries::classifiers::RetryAction;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_types::config_bag::{ConfigBag, Storable, StoreReplace};
@@ -15,6 +14,7 @@ use aws_smithy_types::retry::RetryConfig;
 use aws_smithy_types::timeout::TimeoutConfig;
 
 use super::alarm::Alarm;
+use super::explain::Earlier;
 use super::hold::Holder;
 use super::options::Report;
 use super::repeat::Repeatable;
@@ -41,8 +41,8 @@ pub(super) struct State {
     pub timeouts: TimeoutConfig,
     pub alarm: Option<Alarm>,
     pub holder: Holder,
-    /// The response that caused the present retry.
-    pub earlier: Option<HttpResponse>,
+    /// What caused the present retry.
+    pub earlier: Option<Earlier>,
     /// How the call ends, once that is known.
     pub end: Option<Error>,
     /// Whether the gate, the last time it ran, kept the call back.

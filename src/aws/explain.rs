@@ -68,22 +68,56 @@ impl StdError for Explained {
     }
 }
 
-/// Adds `error` to the outcome of a call. `sent` is false if the guard stopped it before an attempt.
-pub(super) fn explain(call: &mut InterceptorContext, error: Error, sent: bool) {
+/// What an attempt came to. The SDK forgets that when it starts the next, which the guard may
+/// then keep back.
+pub(super) enum Earlier {
+    Response(HttpResponse),
+    /// What the error said, since it cannot be copied.
+    Failure(String),
+}
+
+impl Earlier {
+    pub fn of(attempt: &InterceptorContext) -> Option<Self> {
+        if let Some(response) = attempt.response().and_then(copy) {
+            return Some(Self::Response(response));
+        }
+        let failure: &dyn StdError = attempt.output_or_error()?.err()?.as_connector_error()?;
+        let chain = std::iter::successors(Some(failure), |error| (*error).source());
+        Some(Self::Failure(chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")))
+    }
+}
+
+/// Adds `error` to the outcome of a call. If the guard `held` it back before an attempt, the cause
+/// is the `earlier` attempt, if there was one.
+pub(super) fn explain(
+    call: &mut InterceptorContext,
+    error: Error,
+    held: bool,
+    earlier: Option<Earlier>,
+    cfg: &ConfigBag,
+) {
+    let (sent, cause) = match earlier.filter(|_| held) {
+        Some(Earlier::Response(response)) => {
+            restore(call, response, cfg);
+            (true, None)
+        }
+        Some(Earlier::Failure(text)) => (false, Some(text.into())),
+        None => (!held, None),
+    };
     if let Some(response) = call.response_mut() {
         response.add_extension(error.clone());
     }
     let has_response = call.response().is_some();
     let Some(Err(outcome)) = call.output_or_error_mut() else { return };
     if outcome.is_timeout_error() || (!sent && error.kind() == ErrorKind::Deadline) {
-        *outcome = OrchestratorError::timeout(Box::new(Explained { error, cause: None }));
+        *outcome = OrchestratorError::timeout(Box::new(Explained { error, cause }));
     } else if !has_response {
         let connector = outcome.as_connector_error();
         let (timeout, io, user, other) = connector
             .map(|e| (e.is_timeout(), e.is_io(), e.is_user(), e.as_other()))
             .unwrap_or_default();
-        let cause = std::mem::replace(outcome, OrchestratorError::other(""));
-        let source = Box::new(Explained { error, cause: sent.then(|| cause.into()) });
+        let own = std::mem::replace(outcome, OrchestratorError::other(""));
+        let source = Box::new(Explained { error, cause: sent.then(|| own.into()).or(cause) });
         *outcome = OrchestratorError::connector(match (timeout, io, user) {
             (true, ..) => ConnectorError::timeout(source),
             (_, true, _) => ConnectorError::io(source),
@@ -94,15 +128,15 @@ pub(super) fn explain(call: &mut InterceptorContext, error: Error, sent: bool) {
 }
 
 /// A copy of a response that has been read in full.
-pub(super) fn copy(response: &HttpResponse) -> Option<HttpResponse> {
+fn copy(response: &HttpResponse) -> Option<HttpResponse> {
     let mut copy = HttpResponse::new(response.status(), response.body().try_clone()?);
     *copy.headers_mut() = response.headers().clone();
     copy.body().bytes().is_some().then_some(copy)
 }
 
-/// Makes an earlier `response` the outcome of a call whose retry never left. The SDK forgets an
-/// attempt when it starts the next, and the caller would lose the service's typed error.
-pub(super) fn restore(call: &mut InterceptorContext, response: HttpResponse, cfg: &ConfigBag) {
+/// Makes an earlier `response` the outcome of a call whose retry never left, so that the caller gets
+/// the service's typed error.
+fn restore(call: &mut InterceptorContext, response: HttpResponse, cfg: &ConfigBag) {
     let Some(deserializer) = cfg.load::<SharedResponseDeserializer>() else { return };
     let outcome = deserializer.deserialize_nonstreaming_with_config(&response, cfg);
     call.enter_transmit_phase();

@@ -31,7 +31,7 @@ use aws_smithy_types::timeout::TimeoutConfig;
 
 use super::active::{Active, State, state};
 use super::alarm::{Alarm, UNTIL_SET};
-use super::explain::{copy, explain, restore};
+use super::explain::{Earlier, explain};
 use super::hold::{Holder, add_holder};
 use super::hops;
 use super::options::{Stored, add_trace};
@@ -233,7 +233,7 @@ impl Intercept for Steering {
                 Ok(goes_again) => again = goes_again,
                 Err(error) => state.end = Some(error),
             }
-            state.earlier = context.response().filter(|_| again).and_then(copy);
+            state.earlier = again.then(|| Earlier::of(context.inner())).flatten();
         } else if context.request().is_none() {
             self.complain(&state, "a request went out without passing the gate");
             let sdk = RetryAction::NoActionIndicated;
@@ -265,7 +265,7 @@ impl Intercept for Steering {
         cfg: &mut ConfigBag,
     ) -> Result<(), BoxError> {
         let call = context.inner_mut();
-        let (error, sent) = match state(cfg) {
+        let (error, held, earlier) = match state(cfg) {
             Some(mut state) => {
                 let timed_out =
                     matches!(call.output_or_error(), Some(Err(e)) if e.is_timeout_error());
@@ -275,22 +275,17 @@ impl Intercept for Steering {
                     None if call.is_failed() => state.run.give_up(ErrorKind::Permanent.into()),
                     None => return Ok(()),
                 };
-                let earlier = state.earlier.take().filter(|_| state.held);
-                let sent = !state.held || earlier.is_some();
-                if let Some(response) = earlier {
-                    restore(call, response, cfg);
-                }
-                (error, sent)
+                (error, state.held, state.earlier.take())
             }
             None if let Some(Unguarded(refusal)) = cfg.load::<Unguarded>() => {
-                (refusal.clone(), false)
+                (refusal.clone(), true, None)
             }
             None => return Ok(()),
         };
         if let Some(report) = cfg.load::<Stored>().and_then(|stored| stored.0.report.as_ref()) {
             report.error.get_or_init(|| error.clone());
         }
-        explain(call, error, sent);
+        explain(call, error, held, earlier, cfg);
         Ok(())
     }
 }
