@@ -87,7 +87,9 @@ fn backoff(faults: u32) -> Calls {
 fn backon(faults: u32) -> Calls {
     looped(async move || {
         let faults = Cell::new(faults);
-        let schedule = backon::ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(RETRIES as usize);
+        let schedule = backon::ConstantBuilder::new()
+            .with_delay(Duration::ZERO)
+            .with_max_times(RETRIES as usize);
         assert!((|| work(&faults)).retry(schedule).sleep(|_| ready(())).await.is_ok());
     })
 }

@@ -102,7 +102,8 @@ async fn caller(world: &World, router: Router) {
             Ok(Ok(Routed::Diverted(receipt))) => {
                 assert_eq!(world.diverted[n].load(Relaxed), 1);
                 // Or an open breaker would use up the calls without a request.
-                if let Some(wait) = receipt.main_line_error().and_then(|error| error.retry_after()) {
+                if let Some(wait) = receipt.main_line_error().and_then(|error| error.retry_after())
+                {
                     sleep(wait).await;
                 }
                 1
