@@ -47,6 +47,7 @@ use crate::Guards;
 /// # }
 /// ```
 // A macro, because the clients' builders share no trait.
+#[cfg_attr(docsrs, doc(cfg(feature = "aws")))]
 #[macro_export]
 macro_rules! attach {
     ($($sdk:ident)::+, $client:expr $(,)?) => {{

@@ -60,14 +60,20 @@ impl Episode {
     }
 }
 
+// What every call writes comes first, here and in the types around it and in it, so that threads
+// pass one cache line between them and not five.
+#[repr(C)]
 #[derive(Debug)]
 pub(super) struct Capacity {
+    pub in_flight: u32,
+    successes: u64,
+    pacer: Pacer,
     pub breaker: Breaker,
     pub limiter: Limiter,
     pub budget: Budget,
     pub latency: Latency,
     pub thaw: Thaw,
-    /// Holds the live counters and `in_flight`.
+    /// Holds the other counters.
     pub stats: Stats,
     /// Events to emit once the lock is released.
     pub events: Vec<Event>,
@@ -80,7 +86,6 @@ pub(super) struct Capacity {
     pub answered_at: Instant,
     /// The first and the last throttle of a run in which the target has accepted nothing.
     stuck: Option<(Instant, Instant)>,
-    pacer: Pacer,
     quota: Option<Quota>,
     paused_until: Option<Instant>,
     /// Pauses since the last answer.
@@ -97,6 +102,8 @@ impl Capacity {
     pub fn new(values: &Values, parent: Option<Member>, now: Instant) -> Self {
         let Values { min_concurrency, initial_concurrency, max_concurrency, .. } = *values;
         Self {
+            in_flight: 0,
+            successes: 0,
             breaker: Breaker::new(values.thresholds()),
             limiter: Limiter::new(min_concurrency, initial_concurrency, max_concurrency),
             budget: Budget::new(values.retry_reserve, values.retry_ratio),
@@ -131,7 +138,7 @@ impl Capacity {
         if let Some(parent) = &mut self.parent {
             parent.take(priority, now, &mut self.wakers)?;
         }
-        self.stats.in_flight += 1;
+        self.in_flight += 1;
         if let Some(Err(next_token)) = self.quota.as_mut().map(|quota| quota.try_take(now)) {
             self.release();
             return Err(Some(next_token));
@@ -145,14 +152,14 @@ impl Capacity {
     /// Grants an attempt if a slot is free and no other limit applies.
     #[inline]
     pub fn send_freely(&mut self, now: Instant) -> Option<Ticket> {
-        let is_free = self.stats.in_flight < self.limiter.slots()
+        let is_free = self.in_flight < self.limiter.slots()
             && self.breaker.is_closed()
             && self.quota.is_none()
             && self.paused_until.is_none()
             && !self.pacer.is_pacing()
             && !self.has_parent();
         is_free.then(|| {
-            self.stats.in_flight += 1;
+            self.in_flight += 1;
             self.pacer.on_send(now);
             let is_sample = self.latency.wants_sample(now);
             Ticket { sent_at: now, generation: self.breaker.generation(), is_sample }
@@ -167,15 +174,15 @@ impl Capacity {
             && self.stuck.is_none()
             && !self.has_parent();
         if is_free {
-            self.stats.in_flight -= 1;
-            self.stats.successes += 1;
+            self.in_flight -= 1;
+            self.successes += 1;
             if let Some(now) = ended {
                 self.latency.on_success(now - ticket.sent_at, now);
                 self.answered_at = now;
             }
             self.limiter.on_finished(ended.unwrap_or(ticket.sent_at));
             self.budget.on_success();
-            self.breaker.on_success(ticket.generation, self.stats.in_flight);
+            self.breaker.on_success(ticket.generation, self.in_flight);
         }
         is_free
     }
@@ -187,11 +194,11 @@ impl Capacity {
 
     /// How many answers other than throttles the target has given.
     pub fn answers(&self) -> u64 {
-        self.stats.successes + self.stats.faults + self.stats.failures + self.rejections
+        self.successes + self.stats.faults + self.stats.failures + self.rejections
     }
 
     pub fn release(&mut self) {
-        self.stats.in_flight -= 1;
+        self.in_flight -= 1;
         if let Some(parent) = &mut self.parent {
             parent.release(&mut self.wakers);
         }
@@ -229,10 +236,10 @@ impl Capacity {
             return Err(shut);
         }
         let slots = self.limiter.slots();
-        if self.stats.in_flight >= slots {
+        if self.in_flight >= slots {
             let next_step = self.limiter.on_full(now);
             self.note_slots(slots);
-            if self.stats.in_flight >= self.limiter.slots() {
+            if self.in_flight >= self.limiter.slots() {
                 return Err(next_step);
             }
         }
@@ -241,10 +248,10 @@ impl Capacity {
 
     /// Learns from an attempt that still counts as in flight.
     pub fn learn(&mut self, ticket: Ticket, outcome: Outcome, now: Instant) {
-        let (others, took) = (self.stats.in_flight - 1, now - ticket.sent_at);
+        let (others, took) = (self.in_flight - 1, now - ticket.sent_at);
         match outcome {
             Outcome::Success { timed } => {
-                self.stats.successes += 1;
+                self.successes += 1;
                 self.on_finished(now);
                 if timed {
                     self.latency.on_success(took, now);
@@ -317,7 +324,7 @@ impl Capacity {
     /// The limit that calls are waiting on.
     pub fn binding_limit(&self, now: Instant) -> Limit {
         match self.rate(now) {
-            Some(rate) if self.stats.in_flight < self.slots() && !self.waits_for_parent() => {
+            Some(rate) if self.in_flight < self.slots() && !self.waits_for_parent() => {
                 Limit::Rate(rate)
             }
             _ => Limit::Concurrency(self.slots()),
@@ -339,7 +346,16 @@ impl Capacity {
             None => BreakerState::HalfOpen,
         };
         let (concurrency, latency) = (self.slots(), self.latency.mean());
-        Stats { concurrency, rate: self.rate(now), breaker, latency, ..self.stats }
+        let Self { in_flight, successes, .. } = *self;
+        Stats {
+            in_flight,
+            successes,
+            concurrency,
+            rate: self.rate(now),
+            breaker,
+            latency,
+            ..self.stats
+        }
     }
 
     fn rate(&self, now: Instant) -> Option<f64> {

@@ -47,6 +47,7 @@ struct Waiter {
     waker: Option<Waker>,
 }
 
+#[repr(C)]
 #[derive(Debug)]
 pub(super) struct Gate {
     pub capacity: Capacity,
@@ -198,11 +199,11 @@ impl Gate {
     /// Whether a call should give up on a target that makes no progress. If not, when to ask again.
     pub fn check_progress(&self, terms: Terms, now: Instant) -> Result<Option<Instant>, Stop> {
         let Some(patience) = terms.patience else { return Ok(None) };
-        let Capacity { stats, answered_at, .. } = &self.capacity;
+        let Capacity { in_flight, answered_at, .. } = &self.capacity;
         // The target's time counts and not the call's, so calls to one that is known to be stuck
         // do not each wait it out.
         let stuck = self.capacity.stuck_since(now).map(|since| after(since, patience));
-        let stalled = match stats.in_flight {
+        let stalled = match in_flight {
             0 => stuck.is_some_and(|at| at <= now),
             _ => after(after(terms.started.max(*answered_at), patience), LONGEST_RUN) <= now,
         };

@@ -66,11 +66,12 @@ pub use verdict::{Throttle, Verdict};
 #[derive(Clone)]
 pub struct Guard(Arc<Shared>);
 
+#[repr(C)]
 struct Shared {
+    gate: Mutex<Gate>,
     name: Arc<str>,
     settings: Settings,
     built_at: Instant,
-    gate: Mutex<Gate>,
     fleet: Option<Arc<dyn fleet::Fleet>>,
     /// Registered on first use, by when the application has installed its recorder.
     #[cfg(feature = "metrics")]

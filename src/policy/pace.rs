@@ -47,6 +47,7 @@ impl Cut {
     }
 }
 
+#[repr(C)]
 #[derive(Debug)]
 pub(crate) struct Pacer {
     /// Calls sent since `since` and not known to be throttled.

@@ -5,6 +5,7 @@
 mod calls;
 mod case;
 mod function;
+mod queue;
 mod retries;
 mod sdk;
 mod waiting;
