@@ -47,7 +47,7 @@ fn main_line(wanted: impl Fn(&str) -> bool) {
     }
 }
 
-/// Three seeds, one after another, on a multi-threaded runtime. It takes about 20 minutes.
+/// Three seeds, one after another, on a multi-threaded runtime. It takes about 12 minutes.
 fn real_clock() {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_time().build().unwrap();
     println!();
