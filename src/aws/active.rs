@@ -72,10 +72,10 @@ pub(super) fn walk_in(cfg: &ConfigBag) -> bool {
     is_in
 }
 
-/// Waits until the guard admits the next attempt.
+/// Waits until the guard admits an attempt that could not [`walk_in`].
 pub(super) async fn admit(cfg: &ConfigBag) -> Result<(), BoxError> {
     let Some(Active(state)) = cfg.load::<Active>() else { return Ok(()) };
-    let admitted = poll_fn(|cx| lock(state).run.poll_admit(cx)).await;
+    let admitted = poll_fn(|cx| lock(state).run.poll_turn(cx)).await;
     let Err(refusal) = admitted else {
         lock(state).on_gate(true);
         return Ok(());

@@ -10,6 +10,7 @@ use aws_smithy_runtime_api::client::result::{ConnectorError, SdkError};
 use aws_smithy_runtime_api::client::ser_de::{DeserializeResponse, SharedResponseDeserializer};
 use aws_smithy_types::config_bag::ConfigBag;
 
+use crate::guard::connect::causes;
 use crate::{Error, ErrorKind};
 
 impl Error {
@@ -45,7 +46,7 @@ pub(super) struct Explained {
 
 impl Explained {
     fn within<'a>(failure: &'a (dyn StdError + 'static)) -> Option<&'a Self> {
-        std::iter::successors(Some(failure), |e| (*e).source()).find_map(|e| e.downcast_ref())
+        causes(failure).find_map(|e| e.downcast_ref())
     }
 
     /// What an error of the SDK's says apart from the guard's account.
@@ -81,9 +82,8 @@ impl Earlier {
         if let Some(response) = attempt.response().and_then(copy) {
             return Some(Self::Response(response));
         }
-        let failure: &dyn StdError = attempt.output_or_error()?.err()?.as_connector_error()?;
-        let chain = std::iter::successors(Some(failure), |error| (*error).source());
-        Some(Self::Failure(chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")))
+        let failure = attempt.output_or_error()?.err()?.as_connector_error()?;
+        Some(Self::Failure(causes(failure).map(ToString::to_string).collect::<Vec<_>>().join(": ")))
     }
 }
 

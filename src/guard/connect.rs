@@ -5,10 +5,17 @@ use std::io;
 
 /// Whether the failure came while resolving, connecting or shaking hands.
 pub(crate) fn never_connected(error: &(dyn Error + 'static)) -> bool {
-    std::iter::successors(Some(error), |error| (*error).source()).any(|cause| {
+    causes(error).any(|cause| {
         let hyper = cause.downcast_ref::<hyper_util::client::legacy::Error>();
         let io = cause.downcast_ref::<io::Error>();
         hyper.is_some_and(|error| error.is_connect())
             || io.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     })
+}
+
+/// `error`, and then each of its sources.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
 }

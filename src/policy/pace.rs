@@ -134,10 +134,13 @@ impl Pacer {
     }
 
     fn space_out(&mut self, now: Instant) {
-        self.cut = self.cut.take().and_then(|cut| {
-            let interval = seconds(cut.rate_at(now)?.recip());
-            Some(Cut { next_send: after(cut.next_send.max(before(now, SLACK)), interval), ..cut })
-        });
+        let Some(cut) = &mut self.cut else { return };
+        match cut.rate_at(now) {
+            Some(rate) => {
+                cut.next_send = after(cut.next_send.max(before(now, SLACK)), seconds(rate.recip()))
+            }
+            None => self.cut = None,
+        }
     }
 }
 

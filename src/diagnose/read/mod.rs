@@ -5,7 +5,6 @@ mod throttling;
 mod wiring;
 
 use std::collections::BTreeMap;
-use std::error::Error as _;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -15,6 +14,7 @@ use aws_types::SdkConfig;
 
 use super::{Audit, Report};
 use crate::aws::own::own_call;
+use crate::guard::connect::causes;
 use crate::guard::lock;
 use crate::{AwsError, Error, Settings, attach};
 
@@ -139,12 +139,10 @@ impl<'a> Survey<'a> {
                 self.gap(action, "was denied")
             }
             _ => {
-                let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+                let kind = format!("failed: {}", error.kind());
                 self.gap(
                     action,
-                    causes.fold(format!("failed: {}", error.kind()), |text, cause| {
-                        format!("{text}: {cause}")
-                    }),
+                    causes(&error).skip(1).fold(kind, |text, cause| format!("{text}: {cause}")),
                 );
             }
         };

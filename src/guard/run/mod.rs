@@ -150,7 +150,8 @@ impl Run {
         false
     }
 
-    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    /// The way of a call that could not [walk in](Self::walk_in).
+    pub fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         loop {
             let (terms, again, now) = (self.terms(), self.attempts > 0, now());
             let admission = match self.stage {
