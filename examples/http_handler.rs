@@ -47,7 +47,9 @@ impl Rates {
     ///
     /// If `url` is not one.
     pub fn new(url: &str) -> Result<Self, Error> {
-        let guard = Guard::builder("rates").attempt_timeout(Duration::from_secs(1)).build()?;
+        // With a cache to fall back on, it is better to stop trying early than to wait out a blip.
+        let guard = Guard::builder("rates").attempt_timeout(Duration::from_secs(1));
+        let guard = guard.breaker_faults(5).build()?;
         let client = Client::builder(TokioExecutor::new()).build_http();
         Ok(Self { guard, client, url: url.parse()?, last_good: Arc::default() })
     }

@@ -149,6 +149,9 @@ impl Intercept for Steering {
 
         // The adaptive mode's rate limiter would let one hot target slow all the others.
         let retry = cfg.load::<RetryConfig>().cloned().unwrap_or_else(RetryConfig::disabled);
+        if run.guard().settings().values.max_attempts.is_none() {
+            run.max_attempts = run.max_attempts.max(retry.max_attempts());
+        }
         let is_adaptive = retry.mode() != RetryMode::Standard;
         let retry = retry.with_retry_mode(RetryMode::Standard);
         let report = options.report.clone();

@@ -5,6 +5,7 @@ use std::time::Duration;
 use aws_smithy_runtime::client::retries::classifiers::run_classifiers_on_ctx;
 use aws_smithy_runtime_api::client::interceptors::context::InterceptorContext;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_runtime_api::client::retries::classifiers::{
     ClassifyRetry, RetryAction, RetryReason,
 };
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use super::dynamodb_wire;
 use super::steer::NAME;
 use super::target::Lane;
-use crate::guard::connect::never_connected;
+use crate::guard::connect::{lost_connection, never_connected};
 use crate::guard::verdict::Class;
 use crate::{Throttle, Verdict};
 
@@ -55,6 +56,11 @@ pub(super) fn verdict(
             Some(_) if error.is_timeout_error() => Verdict::not_run().quiet(),
             Some(_) => Verdict::permanent().quiet(),
             None if never_connected(error) => Verdict::not_run(),
+            None if lost_connection(error)
+                || error.as_connector_error().is_some_and(ConnectorError::is_io) =>
+            {
+                Verdict::lost_connection()
+            }
             None => Verdict::may_have_run(),
         });
     };

@@ -104,7 +104,7 @@ impl<T> Builder<T> {
     /// How many attempts a call may make, the first included. Throttled attempts are not counted.
     /// The default is 3.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
-        self.settings.values.max_attempts = attempts;
+        self.settings.values.max_attempts = Some(attempts);
         self
     }
 
@@ -143,7 +143,8 @@ impl<T> Builder<T> {
     /// All calls share a budget of `reserve` retries, to which each success adds `ratio` of one.
     /// The defaults are 100 and 0.2.
     pub fn retry_budget(mut self, reserve: u32, ratio: f64) -> Self {
-        (self.settings.values.retry_reserve, self.settings.values.retry_ratio) = (reserve, ratio);
+        self.settings.values.retry_reserve = Some(reserve);
+        self.settings.values.retry_ratio = Some(ratio);
         self
     }
 
@@ -170,21 +171,22 @@ impl<T> Builder<T> {
     /// The breaker opens after this many faults in a row, or as many as there are calls in flight
     /// if that is more. The default is 5.
     pub fn breaker_faults(mut self, faults: u32) -> Self {
-        self.settings.values.breaker_faults = faults;
+        self.settings.values.breaker_faults = Some(faults);
         self
     }
 
     /// The breaker also opens when faults reach `ratio` in a moving average over about `window`
     /// calls, or over twice the calls in flight if that is more. The defaults are 0.5 and 50.
     pub fn breaker_ratio(mut self, ratio: f64, window: u32) -> Self {
-        (self.settings.values.breaker_ratio, self.settings.values.breaker_window) = (ratio, window);
+        self.settings.values.breaker_ratio = Some(ratio);
+        self.settings.values.breaker_window = Some(window);
         self
     }
 
     /// The longest that the breaker stays open before its first probe. Failed probes stretch it up
     /// to fourfold. The default is 1 s.
     pub fn breaker_cool_down(mut self, time: Duration) -> Self {
-        self.settings.values.breaker_cool_down = time;
+        self.settings.values.breaker_cool_down = Some(time);
         self
     }
 

@@ -1,4 +1,4 @@
-//! Tells the transport errors after which a request surely was not sent.
+//! What a transport error says about its request.
 
 use std::error::Error;
 use std::io;
@@ -10,6 +10,17 @@ pub(crate) fn never_connected(error: &(dyn Error + 'static)) -> bool {
         let io = cause.downcast_ref::<io::Error>();
         hyper.is_some_and(|error| error.is_connect())
             || io.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    })
+}
+
+/// Whether a connection that had been made was closed by the other side.
+pub(crate) fn lost_connection(error: &(dyn Error + 'static)) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    causes(error).any(|cause| {
+        let hyper = cause.downcast_ref::<hyper_util::client::legacy::Error>();
+        let io = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        hyper.is_some_and(|error| !error.is_connect())
+            || matches!(io, Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof))
     })
 }
 

@@ -1,24 +1,24 @@
 //! The queue in front of a target's capacity: who goes next, and who should stop waiting.
 //!
-//! There is no background task. Each waiter keeps a timer for the moment at which it would give
-//! up, and the newest of the highest priority also wakes when time alone may let the next call through.
+//! Each waiter keeps a timer for the moment at which it would give up. The gate has a
+//! [timer](super::timer) of its own for when time alone may let the next call through.
 
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::capacity::{Capacity, Episode, Outcome, Ticket};
+use super::capacity::{Capacity, Episode, History, Lesson, Outcome, Request, Ticket};
 use super::error::Stop;
 use super::queue::{Key, LANES, Queue};
 use super::settings::Values;
 use super::share::Member;
+use super::timer::Timer;
 use super::{ErrorKind, Event, Limit, Priority, Stats};
-use crate::policy::{after, before, earlier, seconds};
+use crate::policy::breaker::BLIP;
+use crate::policy::trust::{CLUSTER, Pass, tolerance};
+use crate::policy::{MEMORY, after, before, earlier, seconds};
 
 /// An attempt in flight counts as progress for as long as the longest Lambda function can run.
 const LONGEST_RUN: Duration = Duration::from_secs(1800);
-
-/// The least time after which a shed call is told to come back.
-const SOONEST_RETURN: Duration = Duration::from_secs(1);
 
 /// How long a call is willing to wait.
 #[derive(Clone, Copy, Debug)]
@@ -28,8 +28,24 @@ pub(super) struct Terms {
     pub patience: Option<Duration>,
     pub priority: Priority,
     pub waits_for_breaker: bool,
-    /// Set by the gate on a call that only the breaker's grace has let in.
-    pub is_on_grace: bool,
+    pub history: History,
+    /// Whether the plain SDK would make this attempt, so that only a proven limit may prevent it.
+    pub is_owed: bool,
+    /// Whether the call has waited in a long queue before, and so returns to it.
+    pub is_backlog: bool,
+    /// Whether it joins the queue at the front.
+    pub goes_first: bool,
+}
+
+impl Terms {
+    fn request(&self) -> Request {
+        Request { priority: self.priority, history: self.history }
+    }
+
+    /// How long the call waits for a limit that is not proven.
+    fn tolerance(&self) -> Option<Duration> {
+        self.deadline.map(|at| tolerance(at - self.started))
+    }
 }
 
 pub(super) enum Admission {
@@ -45,6 +61,12 @@ pub(super) enum Admission {
 struct Waiter {
     terms: Terms,
     waker: Option<Waker>,
+    /// When it next asks to pass the limits that are not proven.
+    asks_at: Option<Instant>,
+    /// The gate's count of calls served when it joined.
+    served_before: u32,
+    /// Whether it came to an open breaker, and so waits only while that holds calls.
+    is_held: bool,
 }
 
 #[repr(C)]
@@ -56,10 +78,13 @@ pub(super) struct Gate {
     #[cfg(feature = "metrics")]
     pub published: Stats,
     queue: Queue<Waiter, Result<Ticket, Stop>>,
-    /// When time alone may let the next call through.
-    next_chance: Option<Instant>,
-    /// The waiter that was last told to wake by then, and its alarm.
-    on_duty: Option<(Key, Instant)>,
+    pub timer: Timer,
+    /// Calls that have left the queue in their turn.
+    served: u32,
+    /// Calls that have come and were not let through at once, less those that have since been sent.
+    unsent: u64,
+    /// A recent moment, and the length of the queue then.
+    mark: (Instant, usize),
     /// Until then, the calls of each priority that have deadlines are served newest first.
     overloaded_until: [Instant; LANES],
     shedding: Episode,
@@ -73,8 +98,10 @@ impl Gate {
             #[cfg(feature = "metrics")]
             published: Stats::default(),
             queue: Queue::new(),
-            next_chance: None,
-            on_duty: None,
+            timer: Timer::default(),
+            served: 0,
+            unsent: 0,
+            mark: (now, 0),
             overloaded_until: [now; LANES],
             shedding: Episode::default(),
         }
@@ -84,28 +111,28 @@ impl Gate {
     /// [`enter`](Self::enter) would answer.
     #[inline]
     pub fn walk_in(&mut self, deadline: Option<Instant>, now: Instant) -> Option<Ticket> {
-        let may_go = self.is_empty() && !self.is_too_late(deadline, now);
+        let may_go = self.is_empty() && deadline.is_none_or(|at| now < at);
         may_go.then(|| self.capacity.send_freely(now))?
     }
 
     /// A call wants to make an attempt. One that has made an attempt before goes to the front.
-    pub fn enter(&mut self, terms: Terms, again: bool, waker: &Waker, now: Instant) -> Admission {
+    pub fn enter(&mut self, terms: Terms, waker: &Waker, now: Instant) -> Admission {
         if self.capacity.is_counting_time(now) {
             self.capacity.catch_up();
+            self.capacity.expire_breaker(now);
         }
         if let Some(until) =
             self.capacity.breaker.refuses_until(now).filter(|_| !terms.waits_for_breaker)
         {
             return self.refuse(breaker_open(until - now), now);
         }
-        if self.is_too_late(terms.deadline, now) {
+        if terms.deadline.is_some_and(|at| at <= now) {
             return self.refuse(ErrorKind::Deadline.into(), now);
         }
-        if self.is_empty()
-            && let Ok(ticket) = self.capacity.try_send(terms.priority, now)
-        {
+        if let Some(ticket) = self.admit_at_once(terms, now) {
             return Admission::Decided(Ok(ticket));
         }
+        let again = terms.history != History::None;
         if !again && self.queue.len() >= self.max_waiting {
             let limit = Some(Limit::Waiting(self.max_waiting));
             let full = Stop { limit, ..self.held_back(ErrorKind::Full, now) };
@@ -115,39 +142,44 @@ impl Gate {
             };
             self.decide(lesser, Err(full), now);
         }
-        let is_on_grace =
-            !terms.waits_for_breaker && self.capacity.breaker.shut_until(now).is_some();
-        let terms = Terms { is_on_grace, ..terms };
-        let key = self.queue.push(Waiter { terms, waker: None }, terms.priority as u8, again);
+        self.unsent += u64::from(!again);
+        self.watch_growth(terms, now);
+        let waiter = Waiter {
+            terms,
+            waker: None,
+            asks_at: terms.tolerance().filter(|_| terms.is_owed).map(|time| after(now, time)),
+            served_before: self.served,
+            is_held: !terms.waits_for_breaker && self.capacity.breaker.shut_until(now).is_some(),
+        };
+        let key = self.queue.push(waiter, terms.priority as u8, terms.goes_first);
         self.poll(key, waker, now)
     }
 
     /// A waiter asks whether its turn has come.
     pub fn poll(&mut self, key: Key, waker: &Waker, now: Instant) -> Admission {
-        self.on_duty.take_if(|(waiter, _)| *waiter == key);
-        let mut alarm = None;
+        self.timer.use_current_runtime();
         if self.queue.is_in_line(key) {
             self.queue[key].waker = None;
-            alarm = self.shed_or_keep(key, now).unwrap_or_default();
             self.dispatch(now);
         }
-        if !self.queue.is_in_line(key)
-            && let Some(decision) = self.queue.remove(key)
+        if self.queue.is_in_line(key) {
+            self.ask_to_pass(key, now);
+        }
+        if self.queue.is_in_line(key)
+            && let Some(alarm) = self.shed_or_keep(key, now)
         {
-            return Admission::Decided(decision);
+            self.queue[key].waker = Some(waker.clone());
+            return Admission::Queued { key, alarm: earlier(alarm, self.queue[key].asks_at) };
         }
-        if self.queue.ends().is_some_and(|(_, back)| back == key) {
-            alarm = earlier(alarm, self.next_chance);
-            self.on_duty = alarm.map(|at| (key, at));
-        }
-        self.queue[key].waker = Some(waker.clone());
-        Admission::Queued { key, alarm }
+        let decision = self.queue.remove(key).expect("a waiter out of line has its answer");
+        self.dispatch(now);
+        Admission::Decided(decision)
     }
 
     /// A waiter was dropped. Whatever it had been granted goes to the next.
     pub fn leave(&mut self, key: Key, now: Instant) {
         match self.queue.remove(key) {
-            Some(Ok(ticket)) => self.finish(ticket, Outcome::Dropped, now),
+            Some(Ok(ticket)) => drop(self.finish(ticket, Outcome::Dropped, now)),
             _ => self.dispatch(now),
         }
     }
@@ -160,15 +192,15 @@ impl Gate {
     }
 
     /// An attempt ended and gives up its slot.
-    pub fn finish(&mut self, ticket: Ticket, outcome: Outcome, now: Instant) {
-        self.capacity.learn(ticket, outcome, now);
-        // Calls in line sit out a first cool-down, so that a blip does not cost a whole burst.
-        if let Some(&Event::ProbeFailed(cool_down)) = self.capacity.events.last() {
+    pub fn finish(&mut self, ticket: Ticket, outcome: Outcome, now: Instant) -> Lesson {
+        let lesson = self.capacity.learn(ticket, outcome, now);
+        if let Some(cool_down) = lesson.failed_probe {
             while let Some((front, _)) = self.queue.ends() {
                 self.decide(front, Err(breaker_open(cool_down)), now);
             }
         }
         self.release(now);
+        lesson
     }
 
     /// Frees the slot of an attempt whose outcome has been learned.
@@ -182,18 +214,30 @@ impl Gate {
         while let Some((front, back)) = self.queue.ends() {
             let timed = |key| self.queue[key].terms.deadline.is_some();
             let priority = self.queue[front].terms.priority;
-            let newest_first =
+            let is_overloaded =
                 now < self.overloaded_until[priority as usize] && timed(front) && timed(back);
-            let next = if newest_first { back } else { front };
+            // Retries are at the front. They make poor probes, and should keep their attempts.
+            let next =
+                if is_overloaded || !self.capacity.breaker.is_closed() { back } else { front };
             if self.shed_or_keep(next, now).is_none() {
                 continue;
             }
-            match self.capacity.try_send(priority, now) {
-                Ok(ticket) => self.decide(next, Ok(ticket), now),
-                Err(next_chance) => return self.wake_by(back, next_chance),
+            match self.capacity.try_send(self.queue[next].terms.request(), Pass::None, now) {
+                Ok(mut ticket) => {
+                    ticket.was_queued = true;
+                    self.served = self.served.wrapping_add(1);
+                    self.decide(next, Ok(ticket), now);
+                }
+                Err(next_chance) => return self.timer.wake_by(next_chance),
             }
         }
         self.capacity.rest();
+    }
+
+    /// Has every waiter poll again.
+    pub fn wake_all(&mut self) {
+        let wakers = self.queue.iter_mut().filter_map(|waiter| waiter.waker.take());
+        self.capacity.wakers.extend(wakers);
     }
 
     /// Whether a call should give up on a target that makes no progress. If not, when to ask again.
@@ -202,9 +246,11 @@ impl Gate {
         let Capacity { in_flight, answered_at, .. } = &self.capacity;
         // The target's time counts and not the call's, so calls to one that is known to be stuck
         // do not each wait it out.
-        let stuck = self.capacity.stuck_since(now).map(|since| after(since, patience));
+        let run = self.capacity.stuck(now);
+        let stuck = run.map(|(first, _)| after(first, patience));
         let stalled = match in_flight {
             0 => stuck.is_some_and(|at| at <= now),
+            _ if run.is_some_and(|(first, last)| last - first >= patience) => true,
             _ => after(after(terms.started.max(*answered_at), patience), LONGEST_RUN) <= now,
         };
         if stalled {
@@ -225,7 +271,7 @@ impl Gate {
             Limit::Rate(rate) => seconds(rate.recip()),
             _ => self.capacity.latency.mean() / self.capacity.slots(),
         };
-        let wait = seconds(each.as_secs_f64() * self.queue.len() as f64).max(SOONEST_RETURN);
+        let wait = seconds(each.as_secs_f64() * self.queue.len() as f64).max(BLIP);
         Stop { kind, limit: Some(limit), retry_after: Some(wait) }
     }
 
@@ -238,6 +284,16 @@ impl Gate {
         (self.queue.len() >= crowd as usize && self.capacity.is_at_limit(now)).then_some(crowd)
     }
 
+    /// How many calls have been sent or have joined the queue.
+    pub fn arrivals(&self) -> u64 {
+        self.capacity.calls + self.unsent
+    }
+
+    /// Whether so many calls wait that the gate spaces them out, and they need no long backoff.
+    pub fn has_backlog(&self) -> bool {
+        self.queue.len() >= CLUSTER as usize
+    }
+
     pub fn snapshot(&self, now: Instant) -> Stats {
         Stats { waiting: self.queue.len(), ..self.capacity.snapshot(now) }
     }
@@ -247,31 +303,80 @@ impl Gate {
         self.queue.len() == 0
     }
 
-    #[inline]
-    fn is_too_late(&self, deadline: Option<Instant>, now: Instant) -> bool {
-        deadline.is_some_and(|at| self.capacity.latency.rules_out(at, now))
+    /// Grants an attempt to a call that has just come, if no waiter has a better claim.
+    fn admit_at_once(&mut self, terms: Terms, now: Instant) -> Option<Ticket> {
+        let may_pass = terms.is_owed && !terms.is_backlog && self.capacity.has_doubt();
+        if may_pass && !self.is_outranked(terms.priority) {
+            // What room there is within the limits goes to the waiters first.
+            self.dispatch(now);
+            return self.capacity.try_send(terms.request(), Pass::Doubted, now).ok();
+        }
+        let ticket =
+            self.is_empty().then(|| self.capacity.try_send(terms.request(), Pass::None, now));
+        ticket?.ok()
+    }
+
+    fn is_outranked(&self, priority: Priority) -> bool {
+        self.queue.ends().is_some_and(|(front, _)| self.queue[front].terms.priority > priority)
+    }
+
+    /// Lets a waiter past the limits that are not proven, if they put its deadline at risk.
+    fn ask_to_pass(&mut self, key: Key, now: Instant) {
+        let Waiter { terms, asks_at, served_before, .. } = self.queue[key];
+        let Some(deadline) = terms.deadline.filter(|_| asks_at.is_some_and(|at| at <= now)) else {
+            return;
+        };
+        let waited = now - terms.started;
+        let served = self.served.wrapping_sub(served_before);
+        let to_drain = waited.as_secs_f64() * self.queue.len() as f64 / f64::from(served);
+        let is_at_risk =
+            !self.capacity.has_doubt() || to_drain > (deadline - now).as_secs_f64() / 2.0;
+        if is_at_risk
+            && now < deadline
+            && !self.is_outranked(terms.priority)
+            && let Ok(ticket) = self.capacity.try_send(terms.request(), Pass::Unproven, now)
+        {
+            return self.decide(key, Ok(ticket), now);
+        }
+        let jitter = self.capacity.roll();
+        self.queue[key].asks_at = Some(after(now, waited.mul_f64(jitter + 0.5)));
+    }
+
+    /// A queue that keeps growing will lose calls, and in order of arrival it delays all the others.
+    fn watch_growth(&mut self, terms: Terms, now: Instant) {
+        let (marked_at, length) = self.mark;
+        let period = terms.tolerance().map(|time| time.min(BLIP / 4));
+        let Some(period) = period.filter(|period| now - marked_at >= *period) else { return };
+        if length > 0 && self.queue.len() > length {
+            self.on_overload(terms.priority, after(now, 2 * period));
+        }
+        self.mark = (now, self.queue.len());
+    }
+
+    fn on_overload(&mut self, priority: Priority, until: Instant) {
+        let overloaded_until = &mut self.overloaded_until[priority as usize];
+        *overloaded_until = until.max(*overloaded_until);
+        self.capacity.losing_until = after(until, MEMORY);
     }
 
     /// Sheds a waiter whose wait is in vain. If it is kept, returns when to look at it again.
     fn shed_or_keep(&mut self, key: Key, now: Instant) -> Option<Option<Instant>> {
-        let terms = self.queue[key].terms;
-        let last_start = terms
-            .deadline
-            .map(|at| before(at, self.capacity.latency.reserve(at - terms.started, now)));
-        let grace = self.capacity.breaker.grace().filter(|_| terms.is_on_grace);
-        let stop = if grace.is_some_and(|end| end <= now) {
-            breaker_open(
-                self.capacity.breaker.shut_until(now).map_or(Duration::ZERO, |at| at - now),
-            )
+        let Waiter { terms, is_held, .. } = self.queue[key];
+        let reserve = |at| self.capacity.latency.reserve(at - terms.started);
+        let last_start = terms.deadline.map(|at| before(at, reserve(at)));
+        self.capacity.expire_breaker(now);
+        let breaker = &self.capacity.breaker;
+        let hold_until = breaker.hold_until().filter(|end| is_held && now < *end);
+        let stop = if let Some(until) = breaker.refuses_until(now).filter(|_| is_held) {
+            breaker_open(until - now)
         } else if last_start.is_some_and(|at| at <= now) {
             // Order of arrival is failing. It gets another chance once shedding has stopped for as
             // long as this call waited.
-            let until = &mut self.overloaded_until[terms.priority as usize];
-            *until = after(now, now - terms.started).max(*until);
+            self.on_overload(terms.priority, after(now, now - terms.started));
             self.held_back(ErrorKind::Deadline, now)
         } else {
             match self.check_progress(terms, now) {
-                Ok(recheck) => return Some(earlier(earlier(last_start, recheck), grace)),
+                Ok(recheck) => return Some(earlier(earlier(last_start, recheck), hold_until)),
                 Err(stalled) => stalled,
             }
         };
@@ -280,8 +385,9 @@ impl Gate {
     }
 
     fn decide(&mut self, key: Key, decision: Result<Ticket, Stop>, now: Instant) {
-        if let Err(stop) = decision {
-            self.count_refusal(stop.kind, now);
+        match decision {
+            Ok(_) => self.unsent -= u64::from(self.queue[key].terms.history == History::None),
+            Err(stop) => self.count_refusal(stop.kind, now),
         }
         self.capacity.wakers.extend(self.queue[key].waker.take());
         self.queue.answer(key, decision);
@@ -296,15 +402,6 @@ impl Gate {
         self.capacity.stats.refusals += 1;
         if kind != ErrorKind::BreakerOpen && self.shedding.begins(now) {
             self.capacity.events.push(Event::SheddingBegan(kind));
-        }
-    }
-
-    /// Has `key` wake by `next_chance`, if it is not going to anyway.
-    fn wake_by(&mut self, key: Key, next_chance: Option<Instant>) {
-        self.next_chance = next_chance;
-        let alarm = self.on_duty.filter(|(waiter, _)| *waiter == key).map(|(_, at)| at);
-        if earlier(alarm, next_chance) != alarm {
-            self.capacity.wakers.extend(self.queue[key].waker.take());
         }
     }
 }

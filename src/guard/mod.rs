@@ -19,6 +19,7 @@ pub(crate) mod settings;
 mod share;
 mod sight;
 mod thaw;
+mod timer;
 #[cfg(feature = "handler")]
 pub(crate) mod trouble;
 pub(crate) mod verdict;
@@ -122,6 +123,7 @@ impl Guard {
     pub(crate) fn own_stats(&self) -> Stats {
         self.at_gate(|gate, now| {
             gate.capacity.catch_up();
+            gate.capacity.expire_breaker(now);
             gate.snapshot(now)
         })
     }
@@ -244,7 +246,7 @@ impl Guard {
     fn with_gate<R>(&self, decide: impl FnOnce(&mut Gate) -> R) -> R {
         let mut gate = lock(&self.0.gate);
         let result = decide(&mut gate);
-        if cfg!(feature = "metrics") || gate.capacity.has_news() {
+        if cfg!(feature = "metrics") || gate.capacity.has_news() || gate.timer.is_pending() {
             self.announce(gate);
         }
         result
@@ -258,14 +260,33 @@ impl Guard {
             let stats = gate.snapshot(now());
             (stats, mem::replace(&mut gate.published, stats))
         };
+        let timer = gate.timer.take_start();
         drop(gate);
         wakers.into_iter().for_each(Waker::wake);
+        if let Some(timer) = timer {
+            self.start_timer(timer);
+        }
         #[cfg(feature = "metrics")]
         self.0
             .meters
             .get_or_init(|| meters::Meters::register(&self.0.name))
             .publish(&before, &self.with_fleet(after));
         events.into_iter().for_each(|event| self.emit(event));
+    }
+
+    fn start_timer(&self, timer: timer::Start) {
+        let shared = Arc::downgrade(&self.0);
+        let serial = timer.serial;
+        let task = timer.spawn(move |has_rung| {
+            let Some(shared) = shared.upgrade() else { return };
+            Guard(shared).at_gate(|gate, now| match gate.timer.on_ended(serial, has_rung) {
+                true if has_rung => gate.dispatch(now),
+                // Its runtime is gone. A waiter on another brings that one.
+                true => gate.wake_all(),
+                false => {}
+            });
+        });
+        lock(&self.0.gate).timer.on_started(serial, task);
     }
 
     fn emit(&self, event: Event) {

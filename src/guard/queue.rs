@@ -72,6 +72,14 @@ impl<T, A> Queue<T, A> {
         self.backs[..lane.into()].iter().find_map(|back| *back)
     }
 
+    /// The entries in line, in no order.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.iter_mut().filter_map(|(_, entry)| match entry {
+            Entry::InLine(node) => Some(&mut node.value),
+            Entry::Answered(_) => None,
+        })
+    }
+
     pub fn push(&mut self, value: T, lane: u8, at_front: bool) -> Key {
         // Doubling could leave half of a long queue's memory unused.
         if self.entries.len() == self.entries.capacity() {

@@ -8,11 +8,15 @@ use serde::Deserialize;
 
 use super::{Builder, Event};
 use crate::policy::backoff::Backoff;
-use crate::policy::breaker::Thresholds;
+use crate::policy::budget;
+use crate::policy::outage::Thresholds;
 use crate::policy::quota::Quota;
 
 /// How long a call with no deadline waits on a target that makes no progress.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// How many attempts a call may make unless its settings or its SDK client allow more.
+pub(crate) const MAX_ATTEMPTS: u32 = 3;
 
 /// The longest time in which a rate's burst may refill.
 const LONGEST_REFILL: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -81,21 +85,21 @@ pub(crate) struct Values {
     pub attempt_timeout: Option<Duration>,
     #[serde(with = "humantime_serde")]
     pub patience: Option<Duration>,
-    pub max_attempts: u32,
+    pub max_attempts: Option<u32>,
     #[serde(with = "humantime_serde")]
     pub backoff_base: Duration,
     #[serde(with = "humantime_serde")]
     pub backoff_cap: Duration,
-    pub retry_reserve: u32,
-    pub retry_ratio: f64,
+    pub retry_reserve: Option<u32>,
+    pub retry_ratio: Option<f64>,
     pub repeatable: Option<bool>,
     pub retry_failed: bool,
     pub breaker: bool,
-    pub breaker_faults: u32,
-    pub breaker_ratio: f64,
-    pub breaker_window: u32,
+    pub breaker_faults: Option<u32>,
+    pub breaker_ratio: Option<f64>,
+    pub breaker_window: Option<u32>,
     #[serde(with = "humantime_serde")]
-    pub breaker_cool_down: Duration,
+    pub breaker_cool_down: Option<Duration>,
     pub seed: Option<u64>,
 }
 
@@ -111,18 +115,18 @@ impl Default for Values {
             deadline: None,
             attempt_timeout: None,
             patience: None,
-            max_attempts: 3,
-            backoff_base: Duration::from_millis(100),
+            max_attempts: None,
+            backoff_base: Duration::from_millis(50),
             backoff_cap: Duration::from_secs(20),
-            retry_reserve: 100,
-            retry_ratio: 0.2,
+            retry_reserve: None,
+            retry_ratio: None,
             repeatable: None,
             retry_failed: false,
             breaker: true,
-            breaker_faults: 5,
-            breaker_ratio: 0.5,
-            breaker_window: 50,
-            breaker_cool_down: Duration::from_secs(1),
+            breaker_faults: None,
+            breaker_ratio: None,
+            breaker_window: None,
+            breaker_cool_down: None,
             seed: None,
         }
     }
@@ -133,13 +137,13 @@ impl Values {
         check_concurrency(self.min_concurrency, self.max_concurrency)?;
         self.rate.map(Rate::check).transpose()?;
         for (field, count) in [
-            ("initial_concurrency", self.initial_concurrency),
+            ("initial_concurrency", Some(self.initial_concurrency)),
             ("max_attempts", self.max_attempts),
             ("retry_reserve", self.retry_reserve),
             ("breaker_faults", self.breaker_faults),
             ("breaker_window", self.breaker_window),
         ] {
-            require(count >= 1, field, "at least 1")?;
+            require(count != Some(0), field, "at least 1")?;
         }
         for (field, time) in [
             ("deadline", self.deadline),
@@ -147,13 +151,15 @@ impl Values {
             ("patience", self.patience),
             ("backoff_base", Some(self.backoff_base)),
             ("backoff_cap", Some(self.backoff_cap)),
-            ("breaker_cool_down", Some(self.breaker_cool_down)),
+            ("breaker_cool_down", self.breaker_cool_down),
         ] {
             require(time.is_none_or(|time| time.as_millis() >= 1), field, "at least 1 ms")?;
         }
         let Self { retry_ratio, breaker_ratio, .. } = *self;
-        require(retry_ratio > 0.0 && retry_ratio.is_finite(), "retry_ratio", "a number above 0")?;
-        require(breaker_ratio > 0.0 && breaker_ratio < 1.0, "breaker_ratio", "between 0 and 1")
+        let is_positive = retry_ratio.is_none_or(|ratio| ratio > 0.0 && ratio.is_finite());
+        require(is_positive, "retry_ratio", "a number above 0")?;
+        let is_share = breaker_ratio.is_none_or(|ratio| ratio > 0.0 && ratio < 1.0);
+        require(is_share, "breaker_ratio", "between 0 and 1")
     }
 
     pub(super) fn backoff(&self) -> Backoff {
@@ -161,13 +167,18 @@ impl Values {
     }
 
     pub(super) fn thresholds(&self) -> Thresholds {
-        Thresholds {
-            faults_in_a_row: self.breaker_faults,
-            ratio: self.breaker_ratio,
-            window: self.breaker_window,
-            cool_down: self.breaker_cool_down,
-        }
+        let ratio = stated_pair(self.breaker_ratio, self.breaker_window, (0.5, 50));
+        Thresholds { faults_in_a_row: self.breaker_faults, ratio }
     }
+
+    pub(super) fn retry_budget(&self) -> Option<(u32, f64)> {
+        stated_pair(self.retry_reserve, self.retry_ratio, budget::DEFAULT)
+    }
+}
+
+/// A file may state either half of a pair alone.
+fn stated_pair<A, B>(a: Option<A>, b: Option<B>, defaults: (A, B)) -> Option<(A, B)> {
+    (a.is_some() || b.is_some()).then(|| (a.unwrap_or(defaults.0), b.unwrap_or(defaults.1)))
 }
 
 /// A stated quota of calls in a period.

@@ -7,11 +7,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::settings::require;
 use super::{Mutex, Priority, SettingsError, lock};
 use crate::policy::limit::Limiter;
+use crate::policy::trust::{Pass, Response, Throttled};
 
 /// Concurrency that several guards share, such as a region's Lambda quota. Clones are the same budget.
 ///
@@ -118,6 +119,10 @@ impl Member {
         self.rank.is_some()
     }
 
+    pub fn is_doubted(&self) -> bool {
+        self.counts() && lock(&self.budget.0).limiter.is_doubted()
+    }
+
     pub fn slots(&self) -> Option<u32> {
         self.held.and_then(|_| self.budget.concurrency())
     }
@@ -126,11 +131,19 @@ impl Member {
     pub fn take(
         &mut self,
         priority: Priority,
+        pass: Pass,
         now: Instant,
         wakers: &mut Vec<Waker>,
     ) -> Result<(), Option<Instant>> {
         let Some(held) = &mut self.held else { return Ok(()) };
         let pool = &mut *lock(&self.budget.0);
+        pool.limiter.expire(pool.in_flight, now);
+        if (pool.limiter.slots()..pool.limiter.slots_with(pass)).contains(&pool.in_flight) {
+            pool.limiter.on_passed();
+            *held += 1;
+            pool.in_flight += 1;
+            return Ok(());
+        }
         pool.arrivals += 1;
         let arrival = self
             .rank
@@ -174,22 +187,30 @@ impl Member {
 
     pub fn on_finished(&mut self, now: Instant) {
         if self.held.is_some() {
-            lock(&self.budget.0).limiter.on_finished(now);
+            let pool = &mut *lock(&self.budget.0);
+            pool.limiter.on_finished(pool.in_flight, now);
         }
     }
 
-    /// One of the guard's `in_flight` attempts met the shared limit. Says whether the budget is now full.
-    pub fn on_shared_throttle(&mut self, in_flight: u32, took: Duration, now: Instant) -> bool {
+    /// One of the guard's attempts met the shared limit. Also says whether the budget is now full.
+    pub fn on_shared_throttle(
+        &mut self,
+        throttled: &Throttled,
+        is_costly: bool,
+        now: Instant,
+    ) -> (Response, bool) {
         let pool = &mut *lock(&self.budget.0);
+        let own = throttled.others + 1;
         if self.held.is_none() {
             // The size was learned without these attempts.
-            self.held = Some(in_flight);
-            pool.in_flight += in_flight;
-            pool.limiter.widen(in_flight);
+            self.held = Some(own);
+            pool.in_flight += own;
+            pool.limiter.widen(own);
         }
         let others = pool.in_flight - 1;
-        pool.limiter.on_throttle(others, took, now);
-        others >= pool.limiter.slots()
+        let response =
+            pool.limiter.on_throttle(&Throttled { others, ..*throttled }, is_costly, now);
+        (response, others >= pool.limiter.slots())
     }
 
     pub fn on_own_throttle(&mut self, wakers: &mut Vec<Waker>) {

@@ -37,6 +37,7 @@ pub struct Verdict {
     pub(crate) retry_after: Option<Duration>,
     /// The attempt teaches the guard nothing, and its retry costs no budget.
     pub(crate) quiet: bool,
+    pub(crate) lost_connection: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +66,7 @@ impl Class {
 
 impl Verdict {
     pub(crate) const fn new(class: Class) -> Self {
-        Self { class, retry_after: None, quiet: false }
+        Self { class, retry_after: None, quiet: false, lost_connection: false }
     }
 
     #[cfg(feature = "aws")]
@@ -87,6 +88,12 @@ impl Verdict {
     /// A fault that leaves the outcome unknown, such as a reset connection or a 500.
     pub const fn may_have_run() -> Self {
         Self::new(Class::MayHaveRun)
+    }
+
+    /// The connection broke before an answer came. It is [`may_have_run`](Self::may_have_run), but
+    /// the breaker allows for a pool of stale connections.
+    pub const fn lost_connection() -> Self {
+        Self { lost_connection: true, ..Self::may_have_run() }
     }
 
     /// The work ran and failed on this input.

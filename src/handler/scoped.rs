@@ -12,8 +12,9 @@ use crate::aws::hops;
 use crate::guard::now;
 use crate::policy::after;
 
-/// Waiting in a function is billed and holds a slot, so a stalled target gets this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// Waiting in a function is billed and holds a slot, so a stalled target gets only as long as the
+/// SDK's retries can take: three backoffs of up to 1, 2 and 4 s.
+const PATIENCE: Duration = Duration::from_secs(7);
 
 /// By default the margin is this share of the time left, up to `LONGEST_MARGIN`.
 const MARGIN_SHARE: u32 = 10;
@@ -25,7 +26,7 @@ const EARLIEST_DEADLINE: u64 = 1_000_000_000_000;
 /// Wraps a handler so that every guarded call in it ends before the invocation does.
 ///
 /// Each invocation runs in a [`Scope`] with its deadline, less a margin, and its trace header. A
-/// call gives up after 1 s on a target that makes no progress, unless its guard has a
+/// call gives up after 7 s on a target that makes no progress, unless its guard has a
 /// [patience](crate::Builder::patience) of its own. It works with `run` and `run_concurrent`.
 ///
 /// ```no_run

@@ -1,85 +1,80 @@
-//! The circuit breaker.
+//! The circuit breaker: what happens once an [outage](super::outage) is suspected.
 //!
-//! Failures come back sooner than successes, so a breaker that counts only finished calls trips on
-//! the few bad calls of a large, slow, healthy burst. This one weighs its evidence against the
-//! number of calls still in flight.
+//! Most trouble is a blip. So the breaker first holds calls and probes quickly, and refuses them
+//! only when probes have failed for longer than a blip lasts. With stated settings it refuses at once.
 
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::{after, before};
+use super::outage::{Detector, Harm, Position, Thresholds};
+use super::{MEMORY, ROUND_TRIP, after, before, seconds};
 
-/// The share of calls that must go wrong before failures on the input alone open the breaker.
-const NEARLY_ALL: f64 = 0.9;
+/// The longest blip, and the default cool-down. It is also how long calls wait for a probe.
+pub(crate) const BLIP: Duration = Duration::from_secs(1);
 
-/// A share below this is left as it is. It would sink into the subnormal numbers, which are slow.
-const NOTHING: f64 = 1e-12;
-
-/// Failed probes stretch the cool-down to this multiple of its setting.
-const LONGEST_COOL_DOWN: u32 = 4;
-
-/// A probe after a lull is given at least this long, which is a Lambda function's default timeout.
-const SHORTEST_GRACE: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Thresholds {
-    pub faults_in_a_row: u32,
-    pub ratio: f64,
-    /// Roughly how many recent calls the ratio covers.
-    pub window: u32,
-    pub cool_down: Duration,
-}
-
-impl Thresholds {
-    fn longest_cool_down(self) -> Duration {
-        self.cool_down.saturating_mul(LONGEST_COOL_DOWN)
-    }
-}
-
-/// What went wrong with an attempt.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Harm {
-    /// The target is at fault.
-    Fault,
-    /// The target ran and failed, which may be the input's doing.
-    Failure,
-}
+/// So many lost connections in a row may be a stale pool, which only using them will empty.
+const LARGEST_POOL: u32 = 256;
 
 /// The period, between two changes of state, in which an attempt was let through.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Generation(u32);
 
+/// An attempt that the breaker let through.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attempt {
+    pub sent_at: Instant,
+    pub generation: Generation,
+    pub position: Position,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Change {
+    /// It has begun to refuse calls.
     Opened(Duration),
-    Reopened(Duration),
+    ProbeFailed(Duration),
     Closed,
 }
 
 #[derive(Debug)]
-enum State {
-    /// The shares are moving averages that start at zero, which gives them a minimum volume.
-    Closed { run: u32, fault_share: f64, harm_share: f64 },
-    /// One probe may go at `next_probe`. After a lull, other calls may wait until `grace`.
-    Open { next_probe: Instant, grace: Option<Instant>, cool_down: Duration, failed_probes: u32 },
+struct Open {
+    since: Instant,
+    is_refusing: bool,
+    next_probe: Instant,
+    /// How often the time between probes has grown.
+    probes: u32,
+    /// Until then, calls wait rather than being refused.
+    hold_until: Instant,
+    /// When a probe was sent that has not failed yet.
+    pending: Option<Instant>,
 }
-
-const CLOSED: State = State::Closed { run: 0, fault_share: 0.0, harm_share: 0.0 };
 
 #[derive(Debug)]
 pub(crate) struct Breaker {
-    thresholds: Thresholds,
-    state: State,
+    open: Option<Open>,
     generation: Generation,
+    lost_connections: u32,
+    detector: Detector,
+    /// Set if the user has stated it or any threshold.
+    cool_down: Option<Duration>,
+    /// The longest that an attempt has taken to go wrong, in the present trouble.
+    slowest_harm: Duration,
 }
 
 impl Breaker {
-    pub fn new(thresholds: Thresholds) -> Self {
-        Self { thresholds, state: CLOSED, generation: Generation::default() }
+    pub fn new(thresholds: Thresholds, cool_down: Option<Duration>) -> Self {
+        Self {
+            open: None,
+            generation: Generation::default(),
+            lost_connections: 0,
+            detector: Detector::new(thresholds),
+            cool_down: cool_down.or(thresholds.are_stated().then_some(BLIP)),
+            slowest_harm: Duration::ZERO,
+        }
     }
 
+    #[inline]
     pub fn is_closed(&self) -> bool {
-        matches!(self.state, State::Closed { .. })
+        self.open.is_none()
     }
 
     pub fn generation(&self) -> Generation {
@@ -88,122 +83,159 @@ impl Breaker {
 
     /// When the next attempt may go, if not now.
     pub fn shut_until(&self, now: Instant) -> Option<Instant> {
-        match self.state {
-            State::Open { next_probe, .. } if now < next_probe => Some(next_probe),
-            _ => None,
-        }
+        let open = self.open.as_ref()?;
+        (now < open.next_probe).then(|| open.next_probe.min(self.closes_at(open)))
     }
 
     /// When to come back, if a new call is to be refused rather than wait.
     pub fn refuses_until(&self, now: Instant) -> Option<Instant> {
-        self.shut_until(now).filter(|_| self.grace().is_none_or(|end| end <= now))
+        self.shut_until(now).filter(|_| self.hold_until().is_some_and(|end| end <= now))
     }
 
-    /// Until when calls may wait for the first probe after a lull.
-    pub fn grace(&self) -> Option<Instant> {
-        let State::Open { grace, .. } = self.state else { return None };
-        grace
+    /// Until when calls may wait for a probe.
+    pub fn hold_until(&self) -> Option<Instant> {
+        self.open.as_ref().map(|open| open.hold_until)
     }
 
-    /// An attempt goes. If it is a probe, the next waits for it for one cool-down, or for as long as
-    /// a success `takes`. Otherwise a slow success would always be overtaken by a quick failure.
-    pub fn on_send(&mut self, now: Instant, takes: impl FnOnce() -> Duration) -> Generation {
-        if let State::Open { next_probe, grace, cool_down, .. } = &mut self.state {
-            // After a lull the outage is old news, and no reason to turn away a whole burst.
-            let was_idle = now - *next_probe > self.thresholds.longest_cool_down();
-            *next_probe = after(now, takes().max(*cool_down));
-            if was_idle {
-                *grace = Some(after(now, SHORTEST_GRACE).max(*next_probe));
+    /// Closes the breaker if time alone has shown that it should.
+    pub fn on_time(&mut self, now: Instant) -> Option<Change> {
+        let closes_at = self.closes_at(self.open.as_ref()?);
+        if closes_at <= now { self.close() } else { None }
+    }
+
+    /// An attempt goes. If it is a probe, calls wait for it for as long as a success `takes`.
+    pub fn on_send(&mut self, takes: Duration, now: Instant) -> Generation {
+        if let Some(open) = &mut self.open {
+            open.next_probe = after(now, interval(self.cool_down, open.probes, 1.0));
+            open.probes = open.probes.saturating_add(self.cool_down.is_none().into());
+            if open.pending.is_none() {
+                open.pending = Some(now);
+                open.hold_until = after(now, takes.max(BLIP));
             }
         }
         self.generation
     }
 
     /// An attempt ended and says nothing about health. If it was a probe, another may go.
-    pub fn on_no_evidence(&mut self, sent_in: Generation, now: Instant) {
-        if let State::Open { next_probe, .. } = &mut self.state
-            && sent_in == self.generation
-        {
-            *next_probe = now;
+    pub fn on_no_evidence(&mut self, attempt: Attempt, now: Instant) {
+        if let Some(open) = self.open.as_mut().filter(|_| attempt.generation == self.generation) {
+            open.pending.take_if(|sent_at| *sent_at <= attempt.sent_at);
+            open.next_probe = now;
         }
     }
 
+    /// An attempt failed in a way that is not to be counted. It does not break a run of faults.
+    pub fn on_excused(&mut self, attempt: Attempt, later: u32, now: Instant) {
+        if self.is_closed() && attempt.generation == self.generation {
+            self.detector.on_excused(attempt.position, later);
+        }
+        self.on_no_evidence(attempt, now);
+    }
+
     #[inline]
-    pub fn on_success(&mut self, sent_in: Generation, in_flight: u32) -> Option<Change> {
-        if sent_in != self.generation {
+    pub fn on_success(&mut self, attempt: Attempt) -> Option<Change> {
+        if attempt.generation != self.generation {
             return None;
         }
-        if let State::Closed { harm_share, .. } = self.state {
-            if harm_share > NOTHING {
-                self.record(None, in_flight);
-            }
-            return None;
+        if !self.is_closed() {
+            return self.close();
         }
-        self.enter(CLOSED);
-        Some(Change::Closed)
+        if self.lost_connections > 0 {
+            self.lost_connections = 0;
+        }
+        self.detector.on_success(attempt.position);
+        None
     }
 
     pub fn on_harm(
         &mut self,
-        sent_in: Generation,
+        attempt: Attempt,
         harm: Harm,
-        in_flight: u32,
+        later: u32,
         now: Instant,
-        roll: f64,
+        jitter: f64,
     ) -> Option<Change> {
-        if sent_in != self.generation {
+        if attempt.generation != self.generation {
             return None;
         }
-        if let State::Open { failed_probes, .. } = self.state {
-            return Some(Change::Reopened(self.open(failed_probes.saturating_add(1), now, roll)));
+        let may_be_stale = self.cool_down.is_none() && self.lost_connections < LARGEST_POOL;
+        if harm == Harm::LostConnection && may_be_stale {
+            self.lost_connections += 1;
+            self.on_no_evidence(attempt, now);
+            return None;
         }
-        self.record(Some(harm), in_flight).then(|| Change::Opened(self.open(0, now, roll)))
+        let took = now - attempt.sent_at;
+        let Some(open) = &mut self.open else {
+            self.slowest_harm = took.max(self.slowest_harm / 2);
+            let is_out = self.detector.on_harm(harm, attempt.position, later);
+            return if is_out { self.trip(now, jitter) } else { None };
+        };
+        self.slowest_harm = self.slowest_harm.max(took);
+        open.pending.take_if(|sent_at| *sent_at <= attempt.sent_at);
+        if !open.is_refusing && attempt.sent_at - open.since < BLIP {
+            open.hold_until = open.hold_until.max(after(open.next_probe, BLIP));
+            return None;
+        }
+        open.probes = open.probes.saturating_add(self.cool_down.is_some().into());
+        // Where faults are usual, a probe can fail although the outage is over.
+        let wait =
+            interval(self.cool_down, open.probes, jitter).mul_f64(1.0 - self.detector.usual());
+        open.next_probe = after(now, wait);
+        open.hold_until = now;
+        let was_refusing = std::mem::replace(&mut open.is_refusing, true);
+        Some(if was_refusing { Change::ProbeFailed(wait) } else { Change::Opened(wait) })
     }
 
-    #[cfg(feature = "dynamodb")]
-    pub fn close(&mut self) {
-        self.enter(CLOSED);
+    pub fn close(&mut self) -> Option<Change> {
+        let open = self.open.take()?;
+        self.generation.0 = self.generation.0.wrapping_add(1);
+        self.lost_connections = 0;
+        self.detector.restart(open.is_refusing);
+        open.is_refusing.then_some(Change::Closed)
     }
 
     /// Time passed that `now` does not show.
     pub fn on_thaw(&mut self, gap: Duration) {
-        if let State::Open { next_probe, grace, .. } = &mut self.state {
-            (*next_probe, *grace) = (before(*next_probe, gap), grace.map(|end| before(end, gap)));
+        if let Some(open) = &mut self.open {
+            open.next_probe = before(open.next_probe, gap);
         }
     }
 
-    /// Adds one result to the evidence, and says whether it is now enough to open.
-    fn record(&mut self, harm: Option<Harm>, in_flight: u32) -> bool {
-        let State::Closed { run, fault_share, harm_share } = &mut self.state else { return false };
-        let Thresholds { faults_in_a_row, ratio, window, .. } = self.thresholds;
-        let fault = harm == Some(Harm::Fault);
-        let weight = 1.0 / f64::from(window.max(in_flight.saturating_mul(2)));
-        *run = if fault { run.saturating_add(1) } else { 0 };
-        *fault_share += (f64::from(fault) - *fault_share) * weight;
-        *harm_share += (f64::from(harm.is_some()) - *harm_share) * weight;
-        *run >= faults_in_a_row.max(in_flight)
-            || *fault_share >= ratio
-            || *harm_share >= ratio.max(NEARLY_ALL)
-    }
-
-    fn open(&mut self, failed_probes: u32, now: Instant, roll: f64) -> Duration {
-        let backoff =
-            Backoff { base: self.thresholds.cool_down, cap: self.thresholds.longest_cool_down() };
-        // Half is fixed, so that the target rests; half is jitter, so that a fleet probes apart.
-        let cool_down = backoff.delay(failed_probes, 0.5 + roll / 2.0);
-        self.enter(State::Open {
-            next_probe: after(now, cool_down),
-            grace: None,
-            cool_down,
-            failed_probes,
-        });
-        cool_down
-    }
-
-    fn enter(&mut self, state: State) {
-        self.state = state;
+    fn trip(&mut self, now: Instant, jitter: f64) -> Option<Change> {
+        let wait = interval(self.cool_down, 0, jitter);
+        let is_refusing = self.cool_down.is_some();
         self.generation.0 = self.generation.0.wrapping_add(1);
+        self.open = Some(Open {
+            since: now,
+            is_refusing,
+            next_probe: after(now, wait),
+            probes: 0,
+            hold_until: if is_refusing { now } else { after(now, BLIP) },
+            pending: None,
+        });
+        is_refusing.then_some(Change::Opened(wait))
     }
+
+    /// A probe that has run for far longer than the attempts that went wrong is being served, so a
+    /// long call need not end first. With no probe, the outage becomes old news.
+    fn closes_at(&self, open: &Open) -> Instant {
+        match open.pending {
+            Some(sent_at) => after(sent_at, self.slowest_harm.max(ROUND_TRIP).saturating_mul(4)),
+            None => after(open.next_probe, MEMORY),
+        }
+    }
+}
+
+/// The time until the next probe. Half is jitter, so that a fleet probes apart.
+///
+/// By default it grows by a quarter with each probe, and stays below the 3 s for which a target that
+/// has recovered may be refused. An outage of half a minute then takes some thirty probes.
+fn interval(cool_down: Option<Duration>, probes: u32, jitter: f64) -> Duration {
+    let longest = match cool_down {
+        Some(base) => Backoff { base, cap: base.saturating_mul(4) }.ceiling(probes),
+        None => seconds(ROUND_TRIP.as_secs_f64() * 1.25f64.powf(probes.into())).min(5 * BLIP / 2),
+    };
+    longest.mul_f64(jitter.midpoint(1.0))
 }
 
 #[cfg(test)]
@@ -215,147 +247,95 @@ mod tests {
     struct Rig {
         breaker: Breaker,
         now: Instant,
-        in_flight: u32,
+        index: u64,
     }
 
     impl Rig {
-        fn new() -> Self {
-            let thresholds =
-                Thresholds { faults_in_a_row: 5, ratio: 0.5, window: 50, cool_down: SECOND };
-            Self { breaker: Breaker::new(thresholds), now: Instant::now(), in_flight: 0 }
-        }
-
-        fn half_open() -> Self {
-            let mut rig = Self::new();
-            rig.calls_to_open([Some(Harm::Fault)]);
-            rig.now += SECOND;
+        /// A breaker that five faults have just opened.
+        fn tripped(cool_down: Option<Duration>) -> Self {
+            let breaker = Breaker::new(Thresholds::default(), cool_down);
+            let mut rig = Self { breaker, now: Instant::now(), index: 0 };
+            while rig.breaker.is_closed() {
+                let attempt = rig.send();
+                rig.fail(attempt);
+            }
             rig
         }
 
-        fn send(&mut self) -> Generation {
-            assert_eq!(self.breaker.shut_until(self.now), None);
-            self.breaker.on_send(self.now, Duration::default)
+        /// Waits until an attempt may go.
+        fn send(&mut self) -> Attempt {
+            self.now = self.breaker.shut_until(self.now).unwrap_or(self.now);
+            self.index += 1;
+            self.breaker.on_send(Duration::ZERO, self.now);
+            let position = Position { index: self.index, is_repeat: false };
+            Attempt { sent_at: self.now, generation: self.breaker.generation(), position }
         }
 
-        fn end(&mut self, sent_in: Generation, harm: Option<Harm>) -> Option<Change> {
-            match harm {
-                None => self.breaker.on_success(sent_in, self.in_flight),
-                Some(harm) => self.breaker.on_harm(sent_in, harm, self.in_flight, self.now, 1.0),
-            }
+        fn fail(&mut self, attempt: Attempt) -> Option<Change> {
+            self.breaker.on_harm(attempt, Harm::Fault, 0, self.now, 1.0)
         }
 
-        fn call(&mut self, harm: Option<Harm>) -> Option<Change> {
-            let sent_in = self.send();
-            self.end(sent_in, harm)
-        }
-
-        /// Repeats `pattern` for up to 10,000 calls.
-        fn calls_to_open<const N: usize>(&mut self, pattern: [Option<Harm>; N]) -> Option<usize> {
-            (1..=10_000).find(|n| self.call(pattern[(n - 1) % N]).is_some())
-        }
-    }
-
-    const FAULT: Option<Harm> = Some(Harm::Fault);
-    const FAILURE: Option<Harm> = Some(Harm::Failure);
-
-    #[test]
-    fn what_opens_it() {
-        assert_eq!(Rig::new().calls_to_open([FAULT]), Some(5));
-        assert_eq!(Rig::new().calls_to_open([FAULT, FAULT, FAULT, None]), Some(54));
-        assert_eq!(Rig::new().calls_to_open([FAILURE]), Some(114));
-        assert_eq!(Rig::new().calls_to_open([FAULT, None, None]), None);
-        assert_eq!(Rig::new().calls_to_open([FAILURE, FAILURE, FAILURE, None]), None);
-    }
-
-    #[test]
-    fn long_health_does_not_hide_an_outage() {
-        let mut rig = Rig::new();
-        (0..1_000_000).for_each(|_| assert_eq!(rig.call(None), None));
-        assert_eq!(rig.calls_to_open([FAULT, FAULT, FAULT, None]), Some(54));
-    }
-
-    #[test]
-    fn calls_in_flight_get_the_benefit_of_the_doubt() {
-        let mut rig = Rig { in_flight: 500, ..Rig::new() };
-        assert_eq!(rig.calls_to_open([FAULT]), Some(500));
-    }
-
-    #[test]
-    fn one_probe_goes_at_a_time_and_a_hung_one_is_not_waited_for() {
-        let mut rig = Rig::half_open();
-        rig.send();
-        assert_eq!(rig.breaker.shut_until(rig.now), Some(rig.now + SECOND));
-        rig.now += SECOND;
-        assert_eq!(rig.call(None), Some(Change::Closed));
-    }
-
-    #[test]
-    fn calls_wait_for_probes_only_just_after_a_lull() {
-        let mut rig = Rig::half_open();
-        for (lull, refuses) in [(4, true), (5, false), (1, false), (0, true)] {
-            rig.now += lull * SECOND;
-            rig.send();
-            assert_eq!(rig.breaker.refuses_until(rig.now), refuses.then(|| rig.now + SECOND));
-            rig.now += SECOND;
+        fn probe_in_vain(&mut self) -> Option<Change> {
+            let probe = self.send();
+            self.fail(probe)
         }
     }
 
     #[test]
-    fn failed_probes_reopen_it_for_longer_whatever_the_window_holds() {
-        let mut rig = Rig::half_open();
+    fn it_holds_calls_through_a_blip_and_then_refuses_them() {
+        let mut rig = Rig::tripped(None);
+        let begun = rig.now;
+        while rig.probe_in_vain().is_none() {
+            assert_eq!(rig.breaker.refuses_until(rig.now), None);
+        }
+        assert!((BLIP..BLIP * 3 / 2).contains(&(rig.now - begun)));
+        assert!(rig.breaker.refuses_until(rig.now).is_some());
+        let last = (0..50).filter_map(|_| rig.probe_in_vain()).last();
+        assert_eq!(last, Some(Change::ProbeFailed(SECOND * 5 / 2)));
+    }
+
+    #[test]
+    fn a_stated_cool_down_refuses_at_once_and_stretches_to_fourfold() {
+        let mut rig = Rig::tripped(Some(SECOND));
+        assert_eq!(rig.breaker.refuses_until(rig.now), Some(rig.now + SECOND));
         for seconds in [2, 4, 4] {
-            rig.now += 3600 * SECOND;
-            assert_eq!(rig.call(FAILURE), Some(Change::Reopened(seconds * SECOND)));
+            assert_eq!(rig.probe_in_vain(), Some(Change::ProbeFailed(seconds * SECOND)));
         }
     }
 
     #[test]
-    fn results_from_an_earlier_period_change_nothing() {
-        let mut rig = Rig::new();
-        let before_opening = rig.send();
-        rig.calls_to_open([FAULT]);
-        rig.now += SECOND;
-        let slow_probe = rig.send();
-        rig.now += SECOND;
-        rig.call(FAULT);
-        rig.now += 2 * SECOND;
+    fn results_from_before_it_opened_change_nothing() {
+        let mut rig = Rig::tripped(Some(SECOND));
+        let stale = Attempt { generation: Generation::default(), ..rig.send() };
+        assert_eq!((rig.breaker.on_success(stale), rig.fail(stale)), (None, None));
+        rig.breaker.on_no_evidence(stale, rig.now);
+        assert!(rig.breaker.shut_until(rig.now).is_some());
+    }
+
+    #[test]
+    fn a_probe_that_outlasts_the_faults_closes_it_and_one_that_times_out_as_they_did_does_not() {
+        let mut rig = Rig::tripped(Some(SECOND));
         let probe = rig.send();
-        for stale in [before_opening, slow_probe] {
-            assert_eq!(rig.end(stale, None), None);
-            assert_eq!(rig.end(stale, FAULT), None);
-            rig.breaker.on_no_evidence(stale, rig.now);
-            assert!(rig.breaker.shut_until(rig.now).is_some());
-        }
-        assert_eq!(rig.end(probe, None), Some(Change::Closed));
+        rig.now += 9 * SECOND;
+        rig.fail(probe);
+        rig.send();
+        assert_eq!(rig.breaker.on_time(rig.now + 10 * SECOND), None);
+        assert_eq!(rig.breaker.on_time(rig.now + 36 * SECOND), Some(Change::Closed));
     }
 
     #[test]
     fn a_probe_that_shows_nothing_makes_way_and_a_freeze_counts_as_cooling_down() {
-        let mut rig = Rig::half_open();
-        let probe = rig.send();
-        assert_eq!((rig.breaker.is_closed(), rig.breaker.generation()), (false, probe));
-        rig.breaker.on_no_evidence(probe, rig.now);
-        rig.send();
+        let mut rig = Rig::tripped(Some(SECOND));
         rig.breaker.on_thaw(SECOND / 4);
         assert_eq!(rig.breaker.shut_until(rig.now), Some(rig.now + SECOND * 3 / 4));
-        rig.breaker.close();
-        assert!(rig.breaker.is_closed());
-    }
-
-    #[test]
-    fn old_faults_never_fade_into_subnormal_numbers() {
-        let mut rig = Rig::new();
-        rig.call(FAULT);
-        (0..100_000).for_each(|_| assert_eq!(rig.call(None), None));
-        assert!(
-            matches!(rig.breaker.state, State::Closed { harm_share, .. } if harm_share.is_normal())
-        );
+        let probe = rig.send();
+        rig.breaker.on_no_evidence(probe, rig.now);
+        assert_eq!(rig.breaker.shut_until(rig.now), None);
     }
 
     #[test]
     fn jitter_takes_off_up_to_half_of_the_cool_down() {
-        let Rig { mut breaker, now, .. } = Rig::new();
-        let cool_downs = [0.0, 0.5, 1.0].map(|roll| breaker.open(0, now, roll).as_millis());
-        assert_eq!(cool_downs, [500, 750, 1000]);
+        let waits = [0.0, 0.5, 1.0].map(|jitter| interval(Some(SECOND), 0, jitter).as_millis());
+        assert_eq!(waits, [500, 750, 1000]);
     }
 }

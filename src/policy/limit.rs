@@ -1,44 +1,50 @@
-//! The concurrency limit, learned from throttles alone.
+//! The concurrency limit, learned from throttles.
 //!
-//! A throttle says that the target holds exactly the other calls in flight, so the limit drops to
-//! that number and no further. A throttle also comes back within one round trip, so slots that
-//! have not been refused by then are real, however long their calls run. The limit therefore grows
-//! by the clock, in doubling steps, and rests after each throttle before it tries one slot more.
+//! A full target holds exactly the other calls in flight, so the limit drops to that number and no
+//! further. A throttle also comes back within one round trip, so slots that have not been refused by
+//! then are real, however long their calls run. The limit therefore grows by the clock, in doubling
+//! steps, and holds still after each cut before it tries one slot more.
+//!
+//! A limit that we have to ourselves refuses us at the same number of running calls every time.
+//! A throttle at any other number contradicts it.
 
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::{after, before};
+use super::trust::{CLUSTER, Fit, Pass, Response, SURPLUS, Throttled, Trust, tolerance};
+use super::{MEMORY, ROUND_TRIP, after, before};
 
-/// How long a step is given to draw a throttle, until throttles show that they take longer.
-const SETTLE: Duration = Duration::from_millis(30);
+/// After a cut the limit holds still for a round of successes, or this long if they are slow to
+/// come, and less if calls have little time.
+const HOLD: Backoff = Backoff { base: Duration::from_secs(1), cap: MEMORY };
 
-/// A rest ends after this long if the successes that it waits for are slow to come.
-const REST: Backoff = Backoff { base: Duration::from_secs(1), cap: Duration::from_secs(60) };
-
-/// A rest waits for a round of successes, one from every slot, and after vain tries for more.
-const MOST_ROUNDS: u32 = 2;
-
-/// The least that a rest waits for. Fewer would draw more throttles at small limits; more would
-/// leave a client that holds few of a shared target's slots slow to find those that others free.
-const FEWEST_SUCCESSES: u32 = 5;
+/// Until the first cut, a success at the limit adds this many slots. Quick calls then reach a
+/// thousand in three round trips.
+const SLOTS_PER_SUCCESS: u32 = 3;
 
 #[derive(Debug)]
 pub(crate) struct Limiter {
     slots: u32,
     min: u32,
+    initial: u32,
     max: u32,
     /// Slots that the next step adds.
     step: u32,
     /// When the next step may be taken. Unset until the slots first run out.
     step_at: Option<Instant>,
+    /// How long a step is given to draw a throttle.
     settle: Duration,
-    /// Successes that would end the rest early.
+    /// Successes that would bring the next step forward.
     successes_due: u32,
-    /// Where the last throttle left the limit.
+    /// Where the last cut left the limit.
     ceiling: u32,
     /// Tries in a row that found no room above the ceiling.
-    vain_tries: u32,
+    failed_probes: u32,
+    trust: Trust,
+    /// How many of our calls the target was running when the limit started.
+    wall: u32,
+    /// Slots that successes have earned while the limit is in doubt.
+    surplus: f64,
 }
 
 impl Limiter {
@@ -47,13 +53,17 @@ impl Limiter {
         Self {
             slots,
             min,
+            initial,
             max,
             step: slots,
             step_at: None,
-            settle: SETTLE,
+            settle: ROUND_TRIP,
             successes_due: 0,
             ceiling: 0,
-            vain_tries: 0,
+            failed_probes: 0,
+            trust: Trust::new(),
+            wall: 0,
+            surplus: 0.0,
         }
     }
 
@@ -61,10 +71,23 @@ impl Limiter {
         self.slots
     }
 
+    pub fn min(&self) -> u32 {
+        self.min
+    }
+
+    /// The most that may be in flight for an attempt with this `pass`.
+    pub fn slots_with(&self, pass: Pass) -> u32 {
+        if self.trust.allows(pass) { self.max } else { self.slots }
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        self.trust.is_doubted()
+    }
+
     /// Whether the last few steps all found room.
     #[cfg(feature = "lambda")]
     pub fn is_climbing(&self) -> bool {
-        self.slots < self.max && (self.ceiling == 0 || self.step > 4)
+        self.slots < self.max && (self.ceiling == 0 || self.step > CLUSTER as u32)
     }
 
     /// Skips the first steps, unless a throttle has shown that there is no room for that.
@@ -77,7 +100,9 @@ impl Limiter {
     }
 
     pub fn set_bounds(&mut self, min: u32, max: u32) {
-        (self.min, self.max, self.slots) = (min, max, self.slots.clamp(min, max));
+        self.min = min;
+        self.max = max;
+        self.slots = self.slots.clamp(min, max);
     }
 
     /// Adds slots that are known to be real.
@@ -97,51 +122,121 @@ impl Limiter {
         }
         let due = *self.step_at.get_or_insert(after(now, self.settle));
         if now >= due {
-            // After a lull, one slow throttle of long ago must not set the pace.
-            if now - due > REST.cap {
-                self.settle = SETTLE;
+            // After a quiet time, one slow throttle of long ago must not set the pace.
+            if now - due > MEMORY {
+                self.settle = ROUND_TRIP;
             }
-            self.slots = self.slots.saturating_add(self.step).min(self.max);
+            if self.step > CLUSTER as u32 {
+                self.trust.on_outgrown();
+            }
+            self.widen(self.step);
             self.step = self.step.saturating_mul(2).min(self.slots);
             self.step_at = Some(after(now, self.settle));
             self.successes_due = 0;
+        } else if self.surplus >= 1.0 {
+            self.surplus -= 1.0;
+            self.widen(1);
         }
         self.step_at
     }
 
-    /// The target gave a call a slot and finished it.
-    pub fn on_finished(&mut self, now: Instant) {
-        match self.successes_due {
-            0 => {}
-            1 => (self.successes_due, self.step_at) = (0, Some(now)),
-            _ => self.successes_due -= 1,
+    /// A limit whose doubts are old news ramps up again, from what is `in_flight`.
+    pub fn expire(&mut self, in_flight: u32, now: Instant) {
+        if self.trust.expire(now) {
+            let restarted = Self::new(self.min, self.initial.max(in_flight), self.max);
+            *self = Self { initial: self.initial, ..restarted };
         }
     }
 
-    /// A call was refused after `took`, while `others` were in flight.
-    pub fn on_throttle(&mut self, others: u32, took: Duration, now: Instant) {
-        self.slots = self.slots.min(others).max(self.min);
-        if self.step > 1 {
-            let found_room = self.slots > self.ceiling.saturating_add(1);
-            self.vain_tries = if found_room { 0 } else { self.vain_tries.saturating_add(1) };
+    /// An attempt went past the limit. It takes the place of one that the queue could have made.
+    pub fn on_passed(&mut self) {
+        self.surplus = (self.surplus - 1.0).max(-1.0);
+    }
+
+    /// The target finished one of `in_flight` calls.
+    #[inline]
+    pub fn on_finished(&mut self, in_flight: u32, now: Instant) {
+        if in_flight >= self.slots {
+            if self.ceiling == 0 {
+                self.widen(SLOTS_PER_SUCCESS);
+            } else if self.trust.is_doubted() {
+                self.surplus = self.surplus.min(1.0) + SURPLUS;
+            }
         }
-        self.ceiling = self.slots;
-        self.step = 1;
-        self.settle = took.saturating_mul(2).clamp(SETTLE, REST.base);
-        self.step_at = Some(after(now, REST.ceiling(self.vain_tries)));
-        let rounds = self.slots.saturating_mul(self.vain_tries.clamp(1, MOST_ROUNDS));
-        self.successes_due = rounds.max(FEWEST_SUCCESSES);
+        if self.successes_due == 1 {
+            self.step_at = Some(now);
+        }
+        self.successes_due = self.successes_due.saturating_sub(1);
+    }
+
+    /// `is_costly` says that holding calls at any limit would lose some of them.
+    pub fn on_throttle(
+        &mut self,
+        throttled: &Throttled,
+        is_costly: bool,
+        now: Instant,
+    ) -> Response {
+        let response = self.judge(throttled, is_costly);
+        if response != Response::Ignore {
+            self.cut(throttled, now);
+        }
+        response
+    }
+
+    /// A target that never throttles has failed an attempt, as a proxy does that sheds load with a
+    /// bare 503. Most faults have other causes, so a limit in doubt does not slow even the queue.
+    pub fn on_fault(&mut self, fault: &Throttled, is_costly: bool, now: Instant) {
+        if matches!(self.judge(fault, is_costly), Response::Start | Response::Confirm) {
+            self.cut(fault, now);
+        }
     }
 
     /// Time passed that `now` does not show.
     pub fn on_thaw(&mut self, gap: Duration) {
-        self.step_at = self.step_at.map(|at| before(at, gap.min(REST.cap)));
+        self.step_at = self.step_at.map(|at| before(at, gap.min(MEMORY)));
+    }
+
+    fn judge(&mut self, throttled: &Throttled, is_costly: bool) -> Response {
+        let running = throttled.running();
+        // Attempts that were sent close together may have reached the target in another order.
+        let fit = match running.abs_diff(self.wall) {
+            _ if running == 0 || is_costly => Fit::Hopeless,
+            off_by if off_by <= throttled.later.div_ceil(CLUSTER as u32) => Fit::Agrees,
+            _ => Fit::Contradicts,
+        };
+        let response = self.trust.on_throttle(throttled, fit);
+        match response {
+            Response::Start => self.wall = running,
+            Response::Confirm if self.step > 1 => self.trust.on_borne_out(),
+            _ => {}
+        }
+        response
+    }
+
+    fn cut(&mut self, throttled: &Throttled, now: Instant) {
+        self.slots = self.slots.min(throttled.others).max(self.min);
+        if self.step > 1 {
+            let found_room = self.slots > self.ceiling.saturating_add(1);
+            self.failed_probes = if found_room { 0 } else { self.failed_probes.saturating_add(1) };
+        }
+        self.ceiling = self.slots;
+        self.step = 1;
+        self.settle = throttled.round_trip.saturating_mul(2).clamp(ROUND_TRIP, HOLD.base);
+        let base = throttled.allowed.map_or(HOLD.base, tolerance).clamp(self.settle, HOLD.base);
+        self.step_at = Some(after(now, Backoff { base, ..HOLD }.ceiling(self.failed_probes)));
+        // After a failed probe it waits for two rounds.
+        let round = self.slots.saturating_mul(self.failed_probes.clamp(1, 2));
+        self.successes_due = round.max(CLUSTER as u32 + 1);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn throttle(limiter: &mut Limiter, others: u32, now: Instant) {
+        limiter.on_throttle(&Throttled::clustered(others, now), false, now);
+    }
 
     /// The limit after each of `steps` chances to grow.
     fn grow(limiter: &mut Limiter, now: &mut Instant, steps: usize) -> Vec<u32> {
@@ -158,7 +253,7 @@ mod tests {
         let (mut limiter, mut now) = (Limiter::new(1, 16, 200), Instant::now());
         assert_eq!(grow(&mut limiter, &mut now, 6), [16, 32, 64, 128, 200, 200]);
         for _ in 0..10_000 {
-            limiter.on_finished(now);
+            limiter.on_finished(0, now);
             assert_eq!((limiter.on_full(now), limiter.slots()), (None, 200));
         }
     }
@@ -167,7 +262,7 @@ mod tests {
     fn a_throttle_leaves_the_other_calls_in_flight_within_the_bounds() {
         for (others, slots) in [(50, 50), (0, 4), (90, 64)] {
             let mut limiter = Limiter::new(4, 64, 100);
-            limiter.on_throttle(others, Duration::ZERO, Instant::now());
+            throttle(&mut limiter, others, Instant::now());
             assert_eq!(limiter.slots(), slots);
         }
     }
@@ -175,21 +270,26 @@ mod tests {
     #[test]
     fn after_a_round_of_successes_it_tries_one_slot_and_then_speeds_up() {
         let (mut limiter, mut now) = (Limiter::new(1, 64, 1000), Instant::now());
-        limiter.on_throttle(50, Duration::ZERO, now);
+        throttle(&mut limiter, 50, now);
         for _ in 0..50 {
             limiter.on_full(now);
             assert_eq!(limiter.slots(), 50);
-            limiter.on_finished(now);
+            limiter.on_finished(0, now);
         }
         assert_eq!(grow(&mut limiter, &mut now, 4), [51, 53, 57, 65]);
     }
 
     #[test]
-    fn steps_wait_for_slow_throttles_until_a_lull() {
-        for (lull, wait) in [(61, 400), (62, 30)] {
+    fn steps_wait_for_slow_throttles_until_a_quiet_minute() {
+        for (quiet, wait) in [(61, 400), (62, 30)] {
             let (mut limiter, now) = (Limiter::new(1, 64, 1000), Instant::now());
-            limiter.on_throttle(50, Duration::from_millis(200), now);
-            let later = now + Duration::from_secs(lull);
+            let round_trip = Duration::from_millis(200);
+            limiter.on_throttle(
+                &Throttled { round_trip, ..Throttled::clustered(50, now) },
+                false,
+                now,
+            );
+            let later = now + Duration::from_secs(quiet);
             assert_eq!(limiter.on_full(later), Some(later + Duration::from_millis(wait)));
         }
     }
@@ -197,28 +297,28 @@ mod tests {
     #[test]
     fn tries_that_find_no_room_come_ever_further_apart() {
         let (mut limiter, mut now) = (Limiter::new(1, 64, 1000), Instant::now());
-        let rests = [(); 8].map(|()| {
-            limiter.on_throttle(50, Duration::ZERO, now);
-            let rest = limiter.on_full(now).unwrap() - now;
-            now += rest;
+        let holds = [(); 8].map(|()| {
+            throttle(&mut limiter, 50, now);
+            let hold = limiter.on_full(now).unwrap() - now;
+            now += hold;
             limiter.on_full(now);
-            rest.as_secs()
+            hold.as_secs()
         });
-        assert_eq!(rests, [1, 2, 4, 8, 16, 32, 60, 60]);
+        assert_eq!(holds, [1, 2, 4, 8, 16, 32, 60, 60]);
     }
 
     #[test]
     fn one_slot_more_is_no_room_found_but_two_are() {
-        for (others, rest) in [(51, 2), (52, 1)] {
+        for (others, hold) in [(51, 2), (52, 1)] {
             let (mut limiter, mut now) = (Limiter::new(1, 64, 1000), Instant::now());
-            limiter.on_throttle(50, Duration::ZERO, now);
+            throttle(&mut limiter, 50, now);
             // The second throttle of a volley is no try.
-            limiter.on_throttle(50, Duration::ZERO, now);
-            assert_eq!(limiter.next_step(now), Some(now + REST.base));
+            throttle(&mut limiter, 50, now);
+            assert_eq!(limiter.next_step(now), Some(now + HOLD.base));
             grow(&mut limiter, &mut now, 3);
-            limiter.on_throttle(others, Duration::ZERO, now);
-            limiter.on_thaw(REST.base / 2);
-            assert_eq!(limiter.next_step(now), Some(now + REST.base * rest - REST.base / 2));
+            throttle(&mut limiter, others, now);
+            limiter.on_thaw(HOLD.base / 2);
+            assert_eq!(limiter.next_step(now), Some(now + HOLD.base * hold - HOLD.base / 2));
         }
     }
 
@@ -226,7 +326,7 @@ mod tests {
     fn it_is_climbing_before_a_throttle_and_after_three_good_steps_but_not_at_its_maximum() {
         let (mut limiter, mut now) = (Limiter::new(1, 2, 20), Instant::now());
         assert!(limiter.is_climbing());
-        limiter.on_throttle(1, Duration::ZERO, now);
+        throttle(&mut limiter, 1, now);
         let steps = [(); 6].map(|()| (grow(&mut limiter, &mut now, 1)[0], limiter.is_climbing()));
         assert_eq!(steps, [(1, false), (2, false), (4, false), (8, true), (16, true), (20, false)]);
         assert_eq!(limiter.next_step(now), None);
@@ -242,8 +342,35 @@ mod tests {
         assert_eq!(slots_after(|limiter| limiter.start_at_least(8)), 16);
         assert_eq!(slots_after(|limiter| limiter.start_at_least(500)), 100);
         assert_eq!(slots_after(|limiter| limiter.set_bounds(1, 50)), 50);
-        assert_eq!(slots_after(|limiter| limiter.on_throttle(10, SETTLE, Instant::now())), 10);
+        assert_eq!(slots_after(|limiter| throttle(limiter, 10, Instant::now())), 10);
         assert_eq!(slots_after(|limiter| limiter.start_at_least(40)), 10);
         assert_eq!(slots_after(|limiter| limiter.widen(5)), 15);
+    }
+
+    #[test]
+    fn a_throttle_at_another_level_puts_it_in_doubt_unless_attempts_overlapped() {
+        for (others, later, is_doubted) in
+            [(50, 0, false), (49, 0, true), (51, 0, true), (57, 8, false)]
+        {
+            let (mut limiter, now) = (Limiter::new(1, 64, 1000), Instant::now());
+            throttle(&mut limiter, 50, now);
+            limiter.on_throttle(
+                &Throttled { later, ..Throttled::clustered(others, now) },
+                false,
+                now,
+            );
+            assert_eq!(limiter.slots_with(Pass::Doubted) == 1000, is_doubted, "{others}");
+        }
+    }
+
+    #[test]
+    fn successes_at_the_limit_add_slots_until_the_first_cut() {
+        let (mut limiter, now) = (Limiter::new(1, 16, 1000), Instant::now());
+        limiter.on_finished(15, now);
+        limiter.on_finished(16, now);
+        assert_eq!(limiter.slots(), 19);
+        throttle(&mut limiter, 18, now);
+        limiter.on_finished(18, now);
+        assert_eq!(limiter.slots(), 18);
     }
 }

@@ -8,19 +8,29 @@ pub(crate) mod anomaly;
 pub(crate) mod backoff;
 pub(crate) mod breaker;
 pub(crate) mod budget;
+pub(crate) mod cluster;
+pub(crate) mod congestion;
 #[cfg(feature = "lambda")]
 mod histogram;
 pub(crate) mod latency;
 pub(crate) mod limit;
+pub(crate) mod outage;
 pub(crate) mod pace;
 pub(crate) mod quota;
 #[cfg(feature = "lambda")]
 mod suspicion;
+pub(crate) mod trust;
 
 use std::time::{Duration, Instant};
 
 /// Stands in for any longer wait, so that arithmetic on an `Instant` cannot overflow.
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+
+/// Nearly every refusal comes back within this time, from a target in the same region.
+pub(crate) const ROUND_TRIP: Duration = Duration::from_millis(30);
+
+/// What a guard learned this long ago is no longer news of the target.
+pub(crate) const MEMORY: Duration = Duration::from_secs(60);
 
 /// The moment `wait` after `now`, saturating.
 pub(crate) fn after(now: Instant, wait: Duration) -> Instant {

@@ -3,26 +3,25 @@
 //! A target's token bucket is empty at each throttle, so what it accepted between two throttles is
 //! its true rate. The pacer drops a little below that, climbs slowly past it and then ever faster,
 //! and stands aside when no throttle has stopped the climb.
+//!
+//! A bucket that we have to ourselves cannot run dry below its rate, so a throttle there
+//! contradicts the pace.
 
 use std::time::{Duration, Instant};
 
-use super::{after, before, seconds};
+use super::trust::{CLUSTER, Fit, Pass, Response, SURPLUS, Throttled, Trust};
+use super::{ROUND_TRIP, after, before, seconds};
 
-/// The share of the measured rate at which the climb starts.
+/// The share of the measured rate at which the climb starts. It refills the bucket a little.
 const START: f64 = 0.9;
 
-/// The climb multiplies the rate by `exp(CLIMB * age²)`, and ends at `OLDEST`.
+/// The climb multiplies the rate by `exp(CLIMB * age²)`, so it passes the measured rate after a
+/// second. It ends at `OLDEST`, by when it has grown 20,000-fold.
 const CLIMB: f64 = 0.1;
 const OLDEST: f64 = 10.0;
 
-/// A unit of age is a second, or this many calls if they take longer.
-const CALLS_PER_AGE: f64 = 5.0;
-
-/// Calls a second. The first measurement is taken from few calls, so its floor is higher.
-const SLOWEST: f64 = 1.0;
-const SLOWEST_AT_FIRST: f64 = 10.0;
-
-/// The meter covers the last one to two of these.
+/// Services state their rates by the second. The meter covers the last one to two of these, and
+/// the pace is never below one call in each.
 const WINDOW: Duration = Duration::from_secs(1);
 
 /// Timers fire late. Up to this much lateness is made up for.
@@ -33,8 +32,8 @@ struct Cut {
     at: Instant,
     /// Calls a second.
     rate: f64,
-    /// The seconds over which `rate` was measured.
-    span: f64,
+    /// How much of `rate` each accepted attempt accounts for.
+    share_of_one: f64,
     /// Throttles that are still on their way back cannot take `rate` below this.
     floor: f64,
     next_send: Instant,
@@ -42,7 +41,8 @@ struct Cut {
 
 impl Cut {
     fn rate_at(&self, now: Instant) -> Option<f64> {
-        let age = (now - self.at).as_secs_f64() * (self.rate / CALLS_PER_AGE).min(1.0);
+        // A slow pace ages by its calls, so that it too makes a few between two throttles.
+        let age = (now - self.at).as_secs_f64() * (self.rate / CLUSTER as f64).min(1.0);
         (age < OLDEST).then(|| self.rate * START * (CLIMB * age * age).exp())
     }
 }
@@ -56,11 +56,13 @@ pub(crate) struct Pacer {
     /// Two windows after `since`.
     full_at: Instant,
     cut: Option<Cut>,
+    trust: Trust,
 }
 
 impl Pacer {
     pub fn new(now: Instant) -> Self {
-        Self { accepted: 0.0, since: now, full_at: after(now, 2 * WINDOW), cut: None }
+        let full_at = after(now, 2 * WINDOW);
+        Self { accepted: 0.0, since: now, full_at, cut: None, trust: Trust::new() }
     }
 
     pub fn is_pacing(&self) -> bool {
@@ -73,8 +75,20 @@ impl Pacer {
     }
 
     /// When the next attempt may go, if not now.
-    pub fn shut_until(&self, now: Instant) -> Option<Instant> {
-        self.cut.as_ref().map(|cut| cut.next_send).filter(|next| now < *next)
+    pub fn shut_until(&self, pass: Pass, now: Instant) -> Option<Instant> {
+        let next_send = self.cut.as_ref()?.next_send;
+        (now < next_send && !self.trust.allows(pass)).then_some(next_send)
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        self.is_pacing() && self.trust.is_doubted()
+    }
+
+    /// Whether the target took any of the attempts that were sent before this one, and since the
+    /// last measurement. If not, there is no rate to learn.
+    pub fn can_measure(&self, throttled: &Throttled) -> bool {
+        let is_measured = self.is_pacing() && throttled.sent_at <= self.since;
+        is_measured || self.accepted > f64::from(throttled.later) + 1.0
     }
 
     #[inline]
@@ -88,32 +102,55 @@ impl Pacer {
         }
     }
 
-    /// An attempt sent at `sent_at` was refused for its rate.
-    pub fn on_throttle(&mut self, sent_at: Instant, now: Instant) {
-        if let Some(cut) = self.cut.as_mut().filter(|cut| sent_at < cut.at) {
+    /// An attempt was refused for its rate.
+    pub fn on_throttle(&mut self, throttled: &Throttled, now: Instant) -> Response {
+        if let Some(cut) = self.cut.as_mut().filter(|_| throttled.sent_at <= self.since) {
             // The last measurement counted this attempt as accepted.
-            cut.rate = (cut.rate - cut.span.recip()).max(cut.floor);
-            return;
+            cut.rate = (cut.rate - cut.share_of_one).max(cut.floor);
+            return if self.trust.is_doubted() { Response::Ignore } else { Response::Confirm };
         }
+        let can_measure = self.can_measure(throttled);
         self.accepted = (self.accepted - 1.0).max(0.0);
-        let elapsed = now - self.since;
-        let (span, floor, ceiling) = match &mut self.cut {
-            None => (elapsed.max(WINDOW), SLOWEST_AT_FIRST, f64::INFINITY),
-            Some(cut) if self.accepted == 0.0 => {
-                // A target that accepts nothing has no rate to learn. Only the climb starts over.
-                cut.at = now;
-                return;
-            }
-            Some(cut) => {
-                let ceiling = cut.rate_at(now).unwrap_or(f64::INFINITY);
-                (elapsed, (cut.rate / 2.0).max(SLOWEST), ceiling)
-            }
+        let measured = self.measure(now);
+        let pace = self.rate(now).unwrap_or(f64::INFINITY);
+        // Even the newest call would wait longer for its turn than for a refusal.
+        let is_costly = throttled.allowed.is_some() && seconds(measured.rate.recip()) > ROUND_TRIP;
+        let is_too_slow = self.accepted * measured.share_of_one * WINDOW.as_secs_f64() < START;
+        let fit = match &self.cut {
+            _ if !can_measure || is_costly || is_too_slow => Fit::Hopeless,
+            Some(cut) if pace < cut.rate => Fit::Contradicts,
+            _ => Fit::Agrees,
         };
-        let span = span.as_secs_f64();
-        let rate = (self.accepted / span).min(ceiling).max(floor);
-        let next_send = after(now, seconds(rate.recip()));
-        self.cut = Some(Cut { at: now, rate, span, floor, next_send });
-        self.count_from(now, 0.0);
+        let response = self.trust.on_throttle(throttled, fit);
+        let eased = measured.rate * (1.0 + SURPLUS);
+        match response {
+            Response::Start | Response::Confirm => {
+                let mut ceiling = f64::INFINITY;
+                if response == Response::Confirm {
+                    ceiling = pace;
+                    self.trust.on_borne_out();
+                }
+                self.cut = Some(Cut { rate: measured.rate.min(ceiling), ..measured });
+                self.count_from(now, 0.0);
+            }
+            Response::Ease if can_measure && eased < pace => {
+                self.cut = Some(Cut { rate: eased / START, share_of_one: 0.0, ..measured });
+            }
+            Response::Ease | Response::Ignore => {}
+        }
+        response
+    }
+
+    /// A cut to the rate that the target has accepted.
+    fn measure(&self, now: Instant) -> Cut {
+        let elapsed = now - self.since;
+        // At first the bucket may have been full, and it is taken to hold a window's worth.
+        let span = elapsed.max(if self.is_pacing() { SLACK } else { WINDOW });
+        let share_of_one = span.as_secs_f64().recip();
+        let slowest = WINDOW.as_secs_f64().recip();
+        let floor = self.cut.as_ref().map_or(0.0, |cut| cut.rate / 2.0).max(slowest);
+        let rate = (self.accepted * share_of_one).max(floor);
+        Cut { at: now, rate, share_of_one, floor, next_send: after(now, seconds(rate.recip())) }
     }
 
     /// Time passed that `now` does not show.
@@ -137,9 +174,15 @@ impl Pacer {
         let Some(cut) = &mut self.cut else { return };
         match cut.rate_at(now) {
             Some(rate) => {
-                cut.next_send = after(cut.next_send.max(before(now, SLACK)), seconds(rate.recip()))
+                // Attempts that pass the pace use up the queue's turns, but run up no long debt.
+                let interval = seconds(rate.recip());
+                let latest = after(now, interval.saturating_mul(CLUSTER as u32));
+                cut.next_send = after(cut.next_send.max(before(now, SLACK)), interval).min(latest);
             }
-            None => self.cut = None,
+            None => {
+                self.cut = None;
+                self.trust.on_outgrown();
+            }
         }
     }
 }
@@ -148,13 +191,17 @@ impl Pacer {
 mod tests {
     use super::*;
 
+    fn throttle(pacer: &mut Pacer, sent_at: Instant, now: Instant) {
+        pacer.on_throttle(&Throttled::clustered(0, sent_at), now);
+    }
+
     /// A pacer that sent `sent` calls at once, of which `refused` were throttled.
     fn throttled(sent: u32, refused: u32) -> (Pacer, Instant) {
         let start = Instant::now();
         let (mut pacer, now) = (Pacer::new(start), start + SLACK);
         (0..sent).for_each(|_| pacer.on_send(start));
-        assert_eq!((pacer.rate(start), pacer.shut_until(start)), (None, None));
-        (0..refused).for_each(|_| pacer.on_throttle(start, now));
+        assert_eq!((pacer.rate(start), pacer.shut_until(Pass::None, start)), (None, None));
+        (0..refused).for_each(|_| throttle(&mut pacer, start, now));
         (pacer, now)
     }
 
@@ -177,25 +224,28 @@ mod tests {
         for _ in 0..100 {
             now += WINDOW;
             pacer.on_send(now);
-            pacer.on_throttle(now, now + SLACK);
+            throttle(&mut pacer, now, now + SLACK);
         }
-        assert_eq!(pacer.rate(now + SLACK), Some(100.0 * START));
+        assert!(pacer.rate(now + SLACK).is_none_or(|rate| rate >= 100.0 * START));
     }
 
     #[test]
     fn a_freeze_counts_as_time_without_throttles() {
         let (mut pacer, now) = throttled(101, 1);
         pacer.on_thaw(Duration::from_secs(10));
-        assert_eq!((pacer.rate(now), pacer.shut_until(now)), (None, None));
+        assert_eq!((pacer.rate(now), pacer.shut_until(Pass::None, now)), (None, None));
     }
 
     #[test]
     fn sends_are_spaced_out_until_it_stands_aside() {
         let (mut pacer, now) = throttled(101, 1);
         let first = now + Duration::from_millis(10);
-        assert_eq!((pacer.shut_until(now), pacer.shut_until(first)), (Some(first), None));
+        assert_eq!(
+            (pacer.shut_until(Pass::None, now), pacer.shut_until(Pass::None, first)),
+            (Some(first), None)
+        );
         pacer.on_send(first);
-        assert_eq!((pacer.shut_until(first).unwrap() - first).as_millis(), 11);
+        assert_eq!((pacer.shut_until(Pass::None, first).unwrap() - first).as_millis(), 11);
         assert!(pacer.is_pacing());
         pacer.on_send(now + 10 * WINDOW);
         assert!(!pacer.is_pacing());
@@ -205,8 +255,8 @@ mod tests {
     fn a_later_throttle_measures_the_rate_again_and_at_most_halves_it() {
         for (accepted, rate) in [(160, 80.0), (20, 50.0)] {
             let (mut pacer, now) = throttled(101, 1);
-            (0..=accepted).for_each(|_| pacer.on_send(now));
-            pacer.on_throttle(now, now + 2 * WINDOW);
+            (0..=accepted).for_each(|_| pacer.on_send(now + SLACK));
+            throttle(&mut pacer, now + SLACK, now + 2 * WINDOW);
             assert_eq!(pacer.rate(now + 2 * WINDOW), Some(rate * START));
         }
     }
@@ -217,14 +267,25 @@ mod tests {
         let (mut pacer, now) = (Pacer::new(start), start + 10 * WINDOW);
         (0..1000).for_each(|_| pacer.on_send(start));
         (0..51).for_each(|_| pacer.on_send(now));
-        pacer.on_throttle(now, now);
+        throttle(&mut pacer, now, now);
         assert_eq!(pacer.rate(now), Some(150.0 * START));
     }
 
     #[test]
     fn a_slow_pace_ages_by_its_calls() {
         let now = Instant::now();
-        let cut = Cut { at: now, rate: 2.5, span: 1.0, floor: 1.0, next_send: now };
+        let cut = Cut { at: now, rate: 2.0, share_of_one: 1.0, floor: 1.0, next_send: now };
         assert_eq!([19, 20].map(|age| cut.rate_at(now + age * WINDOW).is_some()), [true, false]);
+    }
+
+    #[test]
+    fn a_throttle_below_the_measured_rate_lets_new_calls_pass() {
+        let (mut pacer, now) = throttled(101, 1);
+        let soon = now + WINDOW / 10;
+        (0..9).for_each(|_| pacer.on_send(soon));
+        assert!(pacer.shut_until(Pass::Doubted, soon).is_some());
+        throttle(&mut pacer, soon, soon);
+        assert_eq!(pacer.shut_until(Pass::Doubted, soon), None);
+        assert!(pacer.shut_until(Pass::None, soon).is_some());
     }
 }

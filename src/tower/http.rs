@@ -8,7 +8,7 @@ use http::header::{DATE, RETRY_AFTER};
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 
 use super::Protocol;
-use crate::guard::connect::never_connected;
+use crate::guard::connect::{lost_connection, never_connected};
 use crate::{Throttle, Verdict};
 
 /// The verdict on a response, or `None` if it is a success or a redirect.
@@ -43,7 +43,13 @@ pub fn verdict(status: StatusCode, headers: &HeaderMap) -> Option<Verdict> {
 
 /// The verdict on a request that got no response: not run if no connection was made.
 pub fn transport_verdict(error: &(dyn Error + 'static)) -> Verdict {
-    if never_connected(error) { Verdict::not_run() } else { Verdict::may_have_run() }
+    if never_connected(error) {
+        Verdict::not_run()
+    } else if lost_connection(error) {
+        Verdict::lost_connection()
+    } else {
+        Verdict::may_have_run()
+    }
 }
 
 /// Whether a request may be sent twice: its method is safe, or it has an `Idempotency-Key`.

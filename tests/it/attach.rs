@@ -142,10 +142,10 @@ async fn a_gate_that_did_not_run_is_logged_as_an_error_and_the_call_goes_through
 
 #[tokio::test(start_paused = true)]
 async fn the_sdks_retries_are_replaced_not_multiplied() {
-    for retry in [
-        RetryConfig::standard().with_max_attempts(10),
-        RetryConfig::adaptive(),
-        RetryConfig::disabled(),
+    for (retry, attempts) in [
+        (RetryConfig::standard().with_max_attempts(10), 10),
+        (RetryConfig::adaptive(), 3),
+        (RetryConfig::disabled(), 3),
     ] {
         let (_aws, function, client) = orders();
         function.faults().share(1.0, Fault::Refused);
@@ -153,7 +153,7 @@ async fn the_sdks_retries_are_replaced_not_multiplied() {
         let sent = invoke(&client, "orders").await;
         assert_eq!(
             (explained(&sent), function.stats().requests),
-            ((ErrorKind::Fault, 3, false), 3)
+            ((ErrorKind::Fault, attempts, false), attempts.into())
         );
         assert!(matches!(sent, Err(SdkError::DispatchFailure(failure)) if failure.is_io()));
     }
@@ -350,7 +350,8 @@ async fn a_call_that_gives_up_in_the_queue_keeps_the_services_typed_error() {
 async fn a_refusal_is_explained_by_the_accessor_and_by_its_source() {
     let (_aws, function, client) = orders();
     function.faults().share(1.0, Fault::Error(500, "ServiceException"));
-    let client = attach!(aws_sdk_lambda, client);
+    let settings = Settings::builder().breaker_faults(5).build().unwrap();
+    let client = attach!(aws_sdk_lambda, client, settings);
     for _ in 0..5 {
         assert!(
             invoke(&client, "orders")
@@ -465,7 +466,7 @@ async fn a_throttled_and_a_broken_function_do_not_slow_a_third() {
     for name in ["hot", "broken"].repeat(200) {
         start(invoke(&client, name)).await;
     }
-    sleep(ms(300)).await;
+    sleep(ms(1300)).await;
     assert!(matches!(guards.get("broken").unwrap().stats().breaker, BreakerState::Open(_)));
     let begun = Instant::now();
     assert!(join_all((0..16).map(|_| invoke(&client, "orders"))).await.iter().all(Result::is_ok));
@@ -502,7 +503,7 @@ async fn a_probe_that_never_left_does_not_close_the_breaker() {
     function.faults().share(1.0, Fault::Refused);
     let guards = Guards::default();
     let client = attach!(aws_sdk_lambda, client, &guards);
-    join(invoke(&client, "orders"), invoke(&client, "orders")).await.0.unwrap_err();
+    while explained(&invoke(&client, "orders").await).0 != ErrorKind::BreakerOpen {}
     sleep(secs(9)).await;
     let none = provide_credentials_fn(|| async { Err(CredentialsError::not_loaded("no profile")) });
     invoke(&with(&client, |config| config.credentials_provider(none)), "orders").await.unwrap_err();

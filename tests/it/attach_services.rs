@@ -42,12 +42,9 @@ async fn a_throttle_is_known_by_its_code_whatever_its_status() {
     script.then(503, &[], "<Error><Code>SlowDown</Code></Error>");
     s3(&script, &guards).get_object().bucket("b").key("k").send().await.unwrap();
 
-    let paced = guards
-        .stats()
-        .into_iter()
-        .filter(|(_, stats)| stats.throttles == 1 && stats.rate.is_some());
-    let paced: Vec<_> = paced.map(|(name, _)| name).collect();
-    assert_eq!(paced, ["b#s3-read", "q#sqs-write", "s#kinesis-write", "t#dynamodb-write"]);
+    let throttled = guards.stats().into_iter().filter(|(_, stats)| stats.throttles == 1);
+    let throttled: Vec<_> = throttled.map(|(name, _)| name).collect();
+    assert_eq!(throttled, ["b#s3-read", "q#sqs-write", "s#kinesis-write", "t#dynamodb-write"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -92,7 +89,7 @@ async fn a_quota_that_the_sdk_calls_a_throttle_gets_few_attempts_and_sets_no_pac
     let (script, guards) = (Script::default(), Guards::default());
     (0..9).for_each(|_| _ = script.then_error(400, "LimitExceededException"));
     dynamodb(&script, &guards).create_table().table_name("t").send().await.unwrap_err();
-    assert_eq!((script.count(), guards.stats()[0].1.rate), (3, None));
+    assert_eq!((script.count(), guards.stats()[0].1.rate), (4, None));
 }
 
 #[tokio::test(start_paused = true)]

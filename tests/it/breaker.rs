@@ -4,12 +4,12 @@ use futures_util::future::join_all;
 use sideline::{BreakerState, ErrorKind, Guard, Verdict};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::support::{attempt, call, guard, ms, secs, start};
+use crate::support::{Outcome, attempt, call, guard, ms, secs, start};
 
 const FAULT: Result<(), Verdict> = Err(Verdict::may_have_run());
 
 async fn trip(guard: &Guard) {
-    while guard.stats().breaker == BreakerState::Closed {
+    while !matches!(guard.stats().breaker, BreakerState::Open(_)) {
         call(guard, ms(0), FAULT).await.unwrap_err();
     }
 }
@@ -20,6 +20,12 @@ async fn half_open() -> Guard {
     sleep(secs(1)).await;
     assert_eq!(guard.stats().breaker, BreakerState::HalfOpen);
     guard
+}
+
+/// A call to a target that is out until `ends`.
+fn during(guard: &Guard, ends: Instant, verdict: Verdict) -> impl Future<Output = Outcome> + use<> {
+    let attempt = move || attempt(ms(5), if Instant::now() < ends { Err(verdict) } else { Ok(()) });
+    guard.call(attempt).classify(|verdict| *verdict)
 }
 
 #[tokio::test(start_paused = true)]
@@ -39,17 +45,9 @@ async fn an_open_breaker_refuses_at_once_builds_nothing_and_says_when_to_return(
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_of_a_hundred_callers_probes() {
-    let guard = half_open().await;
-    let results = join_all((0..100).map(|_| call(&guard, ms(10), Ok(())))).await;
-    assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn after_a_lull_they_wait_for_that_probe() {
+async fn one_of_a_hundred_callers_probes_and_the_others_wait_for_it() {
     for (result, attempts, done) in [(Ok(()), 100, 100), (FAULT, 1, 0)] {
         let guard = half_open().await;
-        sleep(secs(3600)).await;
         let before = guard.stats().faults;
         let results = join_all((0..100).map(|_| call(&guard, ms(10), result))).await;
         assert_eq!(results.iter().filter(|result| result.is_ok()).count(), done);
@@ -58,14 +56,76 @@ async fn after_a_lull_they_wait_for_that_probe() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn but_not_for_one_that_hangs() {
+async fn an_idle_breaker_closes_and_says_so() {
     let guard = half_open().await;
-    sleep(secs(3600)).await;
-    let calls = (0..100).map(|_| timeout(ms(3001), call(&guard, secs(3600), Ok(()))));
-    let ended = join_all(calls).await.into_iter().flatten();
-    let refused =
-        ended.filter(|result| result.as_ref().unwrap_err().kind() == ErrorKind::BreakerOpen);
-    assert!((94..=97).contains(&refused.count()), "the rest are probes, one for each cool-down");
+    sleep(secs(61)).await;
+    assert_eq!(guard.stats().breaker, BreakerState::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn recovery_does_not_wait_for_one_long_call() {
+    let (guard, begun) = (half_open().await, Instant::now());
+    let results = join_all((0..10).map(|_| call(&guard, secs(600), Ok(())))).await;
+    assert!(results.iter().all(Result::is_ok));
+    assert_eq!(begun.elapsed().as_secs(), 600);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_of_stale_connections_is_used_up_with_no_call_refused() {
+    let guard = guard().max_attempts(1).build().unwrap();
+    let begun = Instant::now();
+    for _ in 0..200 {
+        let error = call(&guard, ms(1), Err(Verdict::lost_connection())).await.unwrap_err();
+        assert!(error.may_have_run());
+    }
+    call(&guard, ms(1), Ok(())).await.unwrap();
+    assert_eq!(begun.elapsed(), ms(201));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_blip_costs_no_call_and_an_outage_is_refused() {
+    for (length, is_blip) in [(ms(50), true), (ms(900), true), (secs(3), false)] {
+        let (guard, ends) = (guard().build().unwrap(), Instant::now() + length);
+        let mut calls = Vec::new();
+        for _ in 0..400 {
+            calls.push(start(during(&guard, ends, Verdict::may_have_run())).await);
+            sleep(ms(5)).await;
+        }
+        let done = join_all(calls).await.into_iter().flatten().flatten().count();
+        assert_eq!(done, if is_blip { 400 } else { 0 }, "{length:?}");
+        assert!(guard.stats().faults < 30);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_retries_of_a_few_bad_keys_in_a_row_do_not_open_it() {
+    let guard = guard().max_attempts(10).build().unwrap();
+    for key in 0..1000 {
+        let result = if (500..504).contains(&key) { FAULT } else { Ok(()) };
+        assert_eq!(call(&guard, ms(1), result).await.is_ok(), result.is_ok());
+        assert_eq!(guard.stats().breaker, BreakerState::Closed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn stated_thresholds_are_kept_to_the_letter() {
+    for (builder, results, attempts) in [
+        (guard().breaker_faults(3), &[FAULT][..], 3),
+        (guard().breaker_faults(40), &[FAULT], 40),
+        (guard().breaker_faults(2), &[Err(Verdict::lost_connection())], 2),
+        (guard().breaker_ratio(0.3, 10), &[Ok(()), FAULT], 10),
+        (guard().breaker_cool_down(secs(9)), &[FAULT], 5),
+    ] {
+        let guard = builder.max_attempts(1).build().unwrap();
+        let _long = join_all((0..10).map(|_| start(call(&guard, secs(999), Ok(()))))).await;
+        for result in results.iter().cycle().take(attempts) {
+            assert_eq!(guard.stats().breaker, BreakerState::Closed);
+            let _ = call(&guard, ms(1), *result).await;
+        }
+        let error = call(&guard, ms(1), Ok(())).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::BreakerOpen);
+        assert!(error.retry_after() >= Some(ms(500)));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,7 +183,7 @@ async fn callers_giving_up_our_own_refusals_and_rejections_leave_it_closed() {
 async fn a_target_that_hangs_opens_it_through_either_timeout() {
     for builder in [guard().attempt_timeout(secs(1)), guard().deadline(secs(1))] {
         let guard = builder.max_attempts(1).build().unwrap();
-        for _ in 0..5 {
+        for _ in 0..7 {
             assert!(call(&guard, secs(9999), Ok(())).await.unwrap_err().may_have_run());
         }
         assert!(matches!(guard.stats().breaker, BreakerState::Open(_)));
@@ -140,9 +200,9 @@ async fn a_run_of_bad_payloads_does_not_open_it_and_failing_everything_does() {
         }
         last.unwrap()
     };
-    assert_eq!(kinds(100).await, ErrorKind::Failed);
+    assert_eq!(kinds(99).await, ErrorKind::Failed);
     call(&guard, ms(0), Ok(())).await.unwrap();
-    assert_eq!(kinds(100).await, ErrorKind::BreakerOpen);
+    assert_eq!(kinds(120).await, ErrorKind::BreakerOpen);
 }
 
 #[tokio::test(start_paused = true)]
@@ -164,7 +224,7 @@ async fn calls_in_line_sit_out_a_blip_but_not_an_outage() {
         )
         .await;
         assert_eq!(results.iter().filter(|result| result.is_ok()).count(), done);
-        assert!(guard.stats().faults <= 6 && begun.elapsed() <= secs(2));
+        assert!(guard.stats().faults <= 20 && begun.elapsed() <= secs(2));
     }
 }
 

@@ -1,5 +1,7 @@
 //! DynamoDB through `attach!`, and batches through `Table`.
 
+use std::sync::{Arc, Mutex};
+
 use std::collections::HashMap;
 
 use aws_sdk_dynamodb::Client;
@@ -9,7 +11,7 @@ use futures_util::future::join_all;
 use proptest::prelude::*;
 use serde_json::json;
 use sideline::sim::{self, Fault};
-use sideline::{Error, ErrorKind, Guards, Scope, Settings, Table, attach};
+use sideline::{Error, ErrorKind, Event, Guards, Scope, Settings, Table, Throttle, attach};
 use tokio::time::{Instant, sleep};
 
 use crate::support::{Script, everything_printed, ms, secs, start};
@@ -35,13 +37,17 @@ fn simulated() -> (sim::Table, Client, Table) {
     (aws.table("t"), client.clone(), Table::new(&client, "t", ["id"]))
 }
 
-fn paced(guards: &Guards) -> Vec<String> {
-    guards
-        .stats()
-        .into_iter()
-        .filter(|(_, stats)| stats.rate.is_some())
-        .map(|(name, _)| name)
-        .collect()
+/// A client whose guards note when they are throttled for their rate, and not for one key.
+fn watched(script: &Script) -> (Client, Arc<Mutex<Vec<String>>>) {
+    let names = Arc::new(Mutex::new(Vec::new()));
+    let record = names.clone();
+    let settings = Settings::builder().on_event(move |name, event| {
+        if event == Event::ThrottlingBegan(Throttle::Rate) {
+            record.lock().unwrap().push(name.to_owned());
+        }
+    });
+    let client = Client::new(&script.config());
+    (attach!(aws_sdk_dynamodb, client, settings.build().unwrap()), names)
 }
 
 fn transaction(table: &str, id: usize) -> TransactWriteItem {
@@ -72,7 +78,7 @@ async fn every_throttling_reason_paces_its_own_lane_but_a_hot_key() {
             let reasons =
                 json!([{ "reason": format!("{what}{limit}Exceeded"), "resource": "arn" }]);
             script.then(400, &[], json!({ "__type": code, member: reasons }).to_string());
-            let (client, guards) = attached(&script.config());
+            let (client, by_rate) = watched(&script);
             let index = (what == "IndexRead").then(|| "by-date".into());
             match what.ends_with("Read") {
                 true => {
@@ -81,7 +87,7 @@ async fn every_throttling_reason_paces_its_own_lane_but_a_hot_key() {
                 false => drop(client.update_item().table_name("t").send().await.unwrap()),
             }
             let expected = if limit == "KeyRangeThroughput" { vec![] } else { vec![guard] };
-            assert_eq!(paced(&guards), expected, "{code} {what}{limit}");
+            assert_eq!(*by_rate.lock().unwrap(), expected, "{code} {what}{limit}");
         }
     }
 }
@@ -120,7 +126,7 @@ async fn a_cancelled_transaction_is_resent_with_its_token_unless_it_would_fail_a
 #[tokio::test(start_paused = true)]
 async fn a_batch_or_a_transaction_uses_its_tables_guard_and_one_of_several_tables_paces_none() {
     let script = Script::default();
-    let (client, guards) = attached(&script.config());
+    let (client, by_rate) = watched(&script);
     let keys = KeysAndAttributes::builder().keys(item(1)).build().unwrap();
     let throttle = || script.then_error(400, "ProvisionedThroughputExceededException");
     throttle();
@@ -130,7 +136,7 @@ async fn a_batch_or_a_transaction_uses_its_tables_guard_and_one_of_several_table
         let items = tables.map(|table| transaction(table, 1)).into();
         client.transact_write_items().set_transact_items(Some(items)).send().await.unwrap();
     }
-    assert_eq!(paced(&guards), ["a#dynamodb-read", "b#dynamodb-write"]);
+    assert_eq!(*by_rate.lock().unwrap(), ["a#dynamodb-read", "b#dynamodb-write"]);
 }
 
 #[tokio::test(start_paused = true)]

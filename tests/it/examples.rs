@@ -9,7 +9,6 @@ mod http_handler;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use futures_util::future::join_all;
 use sideline::sim::Fault;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::sleep;
@@ -64,10 +63,14 @@ async fn the_axum_service_says_when_to_come_back_only_if_the_work_did_not_run() 
         let response = app.clone().oneshot(request).await.unwrap();
         (response.status().as_u16(), response.headers().contains_key("retry-after"))
     };
-    function.reserve(1).handler(runs_for(secs(2)));
-    assert_eq!(join_all([post(), post()]).await, [(200, false), (429, true)]);
-    function.handler(runs_for(ms(1))).faults().share(1.0, Fault::LostReply);
-    for expected in [(502, false); 5].into_iter().chain([(503, true)]) {
-        assert_eq!(post().await, expected);
+    assert_eq!(post().await, (200, false));
+    function.reserve(0);
+    assert_eq!(post().await, (429, true));
+    function.reserve(1).handler(runs_for(ms(1))).faults().share(1.0, Fault::LostReply);
+    let mut answers = Vec::new();
+    for _ in 0..400 {
+        answers.push(post().await);
     }
+    answers.dedup();
+    assert_eq!(answers, [(502, false), (503, true)]);
 }

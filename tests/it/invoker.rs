@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use aws_sdk_lambda::Client;
 use futures_util::{StreamExt, stream};
 use sideline::sim::{Execution, Fault};
-use sideline::{AwsError, ErrorKind, Guards, Invoker, Request, Settings, attach};
+use sideline::{AwsError, ErrorKind, Event, Guards, Invoker, Request, Settings, Throttle, attach};
 use tokio::time::{Instant, sleep};
 
 use crate::support::{MIB, Script, everything_printed, json_of, ms, orders, secs};
@@ -78,19 +79,23 @@ async fn a_throttles_reason_says_which_limit_to_lower() {
         ("CallerRateLimitExceeded", true),
     ] {
         let script = Script::default();
-        let invoker = Invoker::new(&Client::new(&script.config()), "f");
-        // An asynchronous invoke says nothing about concurrency, whatever the reason.
-        for (invoker, by_rate) in [(invoker.clone(), by_rate), (invoker.asynchronous(), true)] {
+        let began = Arc::new(Mutex::new(Vec::new()));
+        let record = began.clone();
+        let settings = Settings::builder().on_event(move |_, event| {
+            if let Event::ThrottlingBegan(by) = event {
+                record.lock().unwrap().push(by == Throttle::Rate);
+            }
+        });
+        let client = Client::new(&script.config());
+        let invoker =
+            Invoker::new(&attach!(aws_sdk_lambda, client, settings.build().unwrap()), "f");
+        for invoker in [invoker.clone(), invoker.asynchronous()] {
             let code = [("x-amzn-errortype", "TooManyRequestsException")];
             script.then(429, &code, format!(r#"{{"Reason":"{reason}","Type":"User"}}"#));
             invoker.invoke("{}").await.unwrap();
-            let stats = invoker.guard().unwrap().stats();
-            assert_eq!(
-                (stats.rate.is_some(), stats.concurrency == 16),
-                (by_rate, by_rate),
-                "{reason}"
-            );
         }
+        // An asynchronous invoke says nothing about concurrency, whatever the reason.
+        assert_eq!(*began.lock().unwrap(), [by_rate, true], "{reason}");
     }
 }
 

@@ -86,13 +86,39 @@ async fn a_deadline_cuts_an_attempt_and_an_expired_one_starts_none() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_with_far_less_time_than_calls_take_does_not_start_but_none_is_locked_out() {
+async fn a_call_that_can_go_now_goes_however_long_the_others_take() {
     let guard = guard().build().unwrap();
     join_all((0..100).map(|_| call(&guard, secs(5), Ok(())))).await;
-    let hasty = || guard.call(|| attempt(ms(1), Ok(()))).deadline(Instant::now() + secs(1));
-    assert_eq!(hasty().await.unwrap_err().attempts(), 0);
-    sleep(secs(10)).await;
-    hasty().await.unwrap();
+    guard.call(|| attempt(ms(1), Ok(()))).deadline(Instant::now() + ms(2)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_that_are_never_polled_again_stall_nobody() {
+    let (guard, begun) = (guard().rate(Rate::per_second(1)).build().unwrap(), Instant::now());
+    call(&guard, ms(0), Ok(())).await.unwrap();
+    let mut waiters = Vec::new();
+    let mut forgotten = Vec::new();
+    for _ in 0..3 {
+        waiters.push(start(call(&guard, ms(0), Ok(()))).await);
+        forgotten.push(Box::pin(call(&guard, ms(0), Ok(()))));
+        assert!(poll!(forgotten.last_mut().unwrap()).is_pending());
+    }
+    assert_eq!(join_all(waiters).await.into_iter().flatten().flatten().count(), 3);
+    assert_eq!(begun.elapsed(), secs(5));
+}
+
+#[test]
+fn a_waiter_is_served_after_the_runtime_of_a_later_one_has_shut_down() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let (lasting, passing) = (runtime(), runtime());
+    let guard = guard().rate(Rate::new(1, ms(50))).patience(secs(3600)).build().unwrap();
+    let mut waiter = lasting.block_on(async {
+        call(&guard, ms(0), Ok(())).await.unwrap();
+        start(call(&guard, ms(0), Ok(()))).await
+    });
+    drop(passing.block_on(start(call(&guard, ms(0), Ok(())))));
+    drop(passing);
+    lasting.block_on(async { timeout(secs(60), &mut waiter).await }).unwrap().unwrap().unwrap();
 }
 
 #[tokio::test(start_paused = true)]

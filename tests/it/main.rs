@@ -36,3 +36,4 @@ mod sinks;
 mod support;
 mod tower;
 mod trace;
+mod worlds;

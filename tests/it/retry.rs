@@ -52,7 +52,8 @@ async fn an_earlier_attempt_that_may_have_run_is_not_forgotten() {
 
 #[tokio::test(start_paused = true)]
 async fn a_base_above_the_cap_is_held_to_it_for_a_hundred_retries() {
-    let guard = guard().backoff(secs(1), ms(10)).max_attempts(101).breaker(false).build().unwrap();
+    let builder = guard().backoff(secs(1), ms(10)).max_attempts(101).retry_budget(100, 0.2);
+    let guard = builder.breaker(false).build().unwrap();
     let (gaps, outcome) = gaps(&guard, &[Verdict::not_run(); 101]).await;
     assert_eq!((gaps.len(), outcome.unwrap_err().limit()), (100, Some(Limit::Attempts(101))));
     assert!(gaps.iter().all(|gap| *gap <= ms(10)), "{gaps:?}");

@@ -73,8 +73,11 @@ async fn the_guards_refusals_are_diverted() {
     assert_eq!(sent.iter().map(fate).collect::<Vec<_>>(), ["invoked", "deadline", "queue_full"]);
 
     world.function.faults().share(1.0, Fault::Refused);
-    let sent = [router.send("{}").await, router.send("{}").await, router.send("{}").await];
-    assert_eq!(fate(&sent[2]), "breaker_open");
+    let mut fates = Vec::new();
+    for _ in 0..20 {
+        fates.push(fate(&router.send("{}").await).to_owned());
+    }
+    assert_eq!((&*fates[0], &*fates[19]), ("fault", "breaker_open"));
 }
 
 #[tokio::test(start_paused = true)]

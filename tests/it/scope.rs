@@ -54,7 +54,7 @@ async fn a_backoff_that_would_pass_the_deadline_is_not_begun() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stalled_target_gets_a_second_and_then_no_wait_until_that_is_old_news() {
+async fn a_stalled_target_gets_seven_seconds_and_then_no_wait_until_that_is_old_news() {
     let guard = guard().build().unwrap();
     let throttled = async || {
         let (begun, call) =
@@ -66,7 +66,7 @@ async fn a_stalled_target_gets_a_second_and_then_no_wait_until_that_is_old_news(
         begun.elapsed()
     };
     for _ in 0..2 {
-        assert!((secs(1)..ms(1100)).contains(&throttled().await));
+        assert!((secs(7)..ms(7100)).contains(&throttled().await));
         assert!(throttled().await <= ms(5));
         sleep(secs(60)).await;
     }

@@ -55,13 +55,17 @@ async fn the_hook_hears_each_event_and_may_use_the_guard() {
         .classify(|v| *v)
         .await
         .unwrap_err();
-    let expected = [
-        Event::ThrottlingBegan(Throttle::Concurrency),
-        Event::ConcurrencyChanged(1),
-        Event::Retrying(ms(0)),
-        Event::GaveUp(ErrorKind::Failed),
-    ];
-    assert_eq!(*heard.lock().unwrap(), expected);
+    assert!(matches!(
+        heard.lock().unwrap()[..],
+        [
+            Event::ThrottlingBegan(Throttle::Concurrency),
+            Event::Retrying(_),
+            Event::GaveUp(ErrorKind::Failed)
+        ]
+    ));
     let stats = guard.stats();
-    assert_eq!((stats.throttles, stats.failures, stats.successes, stats.concurrency), (1, 1, 0, 1));
+    assert_eq!(
+        (stats.throttles, stats.failures, stats.successes, stats.concurrency),
+        (1, 1, 0, 16)
+    );
 }

@@ -9,6 +9,7 @@ use aws_sdk_dynamodb::config::retry::RetryPartition;
 use aws_sdk_dynamodb::types::AttributeValue;
 use aws_sdk_dynamodb::{Client, config};
 use backon::{ExponentialBuilder, Retryable};
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use lambda_runtime::{Context, LambdaEvent, service_fn};
 use sideline::{Guard, Settings, sim};
@@ -143,21 +144,122 @@ impl Environment {
             sleep(if hangs { Duration::MAX } else { Duration::from_millis(5) }).await;
             Ok::<(), ()>(())
         };
-        let handler = service_fn(async |_| {
+        in_function(async {
             sleep(Duration::from_millis(95)).await;
-            Ok::<_, ()>(match self {
+            match self {
                 Self::Table(client) => put(client.clone(), id).await,
                 Self::Guard(guard) => guard.call(request).await.is_ok(),
                 Self::Backon => {
                     let attempt = || timeout(Duration::from_secs(1), request());
                     attempt.retry(ExponentialBuilder::default()).await.is_ok()
                 }
-            })
-        });
-        let mut context = Context::default();
-        context.deadline =
-            (SystemTime::UNIX_EPOCH.elapsed().unwrap() + FUNCTION_TIMEOUT).as_millis() as u64;
-        // The scope reaches only guards, so it changes nothing for the baselines.
-        sideline::handler::scoped(handler).oneshot(LambdaEvent::new((), context)).await == Ok(true)
+            }
+        })
+        .await
     }
+}
+
+/// A function whose table is short of capacity. Each environment has its own client.
+#[derive(Clone, Copy)]
+pub struct Trouble {
+    /// Each request's arrival, in seconds.
+    arrivals: fn(&mut fastrand::Rng) -> Vec<f64>,
+    /// How many items a request writes, in turn.
+    writes: usize,
+    /// The table's writes a second.
+    capacity: u32,
+    /// The table throttles everything for 2 s from this time.
+    stalls_at: Option<f64>,
+}
+
+pub const TROUBLES: [(&str, Trouble); 3] = [
+    (
+        "a table throttles everything for 2 s",
+        Trouble {
+            arrivals: |rng| poisson(rng, 100.0, 6.0),
+            writes: 1,
+            capacity: 1000,
+            stalls_at: Some(2.0),
+        },
+    ),
+    (
+        "three writes in turn, at one a second",
+        Trouble {
+            arrivals: |_| (0..20).map(|n| f64::from(n) * 10.0).collect(),
+            writes: 3,
+            capacity: 1,
+            stalls_at: None,
+        },
+    ),
+    (
+        "200 environments on 50 writes a second",
+        Trouble { arrivals: |_| vec![0.0; 200], writes: 1, capacity: 50, stalls_at: None },
+    ),
+];
+
+#[derive(Debug)]
+pub struct Requests {
+    pub all: usize,
+    pub failed: usize,
+    pub billed_seconds: f64,
+}
+
+impl Trouble {
+    pub fn play(self, seed: u64, guarded: bool) -> Requests {
+        fastrand::seed(seed);
+        sim::run(async {
+            let (aws, start) = (sim::Aws::new(), Instant::now());
+            let table = aws.table("t");
+            table.capacity(0, self.capacity);
+            if let Some(at) = self.stalls_at {
+                let table = table.clone();
+                tokio::spawn(async move {
+                    sleep(Duration::from_secs_f64(at)).await;
+                    table.capacity(0, 0);
+                    sleep(Duration::from_secs(2)).await;
+                    table.capacity(0, self.capacity);
+                });
+            }
+            let idle = Arc::new(Mutex::new(Vec::new()));
+            let mut requests = Vec::new();
+            for arrival in (self.arrivals)(&mut fastrand::Rng::with_seed(seed)) {
+                sleep_until(start + Duration::from_secs_f64(arrival)).await;
+                let id = requests.len();
+                let warm = idle.lock().unwrap().pop();
+                let client = warm.unwrap_or_else(|| client(&aws, guarded, seed << 32 | id as u64));
+                let idle = idle.clone();
+                requests.push(tokio::spawn(async move {
+                    let begun = Instant::now();
+                    let done = in_function(async {
+                        for _ in 0..self.writes {
+                            if !put(client.clone(), id).await {
+                                return false;
+                            }
+                        }
+                        true
+                    })
+                    .await;
+                    idle.lock().unwrap().push(client);
+                    (done, begun.elapsed().as_secs_f64())
+                }));
+            }
+            let ends = try_join_all(requests).await.unwrap();
+            Requests {
+                all: ends.len(),
+                failed: ends.iter().filter(|(done, _)| !done).count(),
+                billed_seconds: ends.iter().map(|(_, took)| took).sum(),
+            }
+        })
+    }
+}
+
+/// Runs `work` as a scoped handler. The scope reaches only guards, so it changes nothing for the
+/// baselines.
+async fn in_function(work: impl Future<Output = bool>) -> bool {
+    let mut work = Some(work);
+    let handler = service_fn(|_| work.take().unwrap().map(Ok::<_, ()>));
+    let mut context = Context::default();
+    context.deadline =
+        (SystemTime::UNIX_EPOCH.elapsed().unwrap() + FUNCTION_TIMEOUT).as_millis() as u64;
+    sideline::handler::scoped(handler).oneshot(LambdaEvent::new((), context)).await == Ok(true)
 }

@@ -6,8 +6,10 @@ pub mod downstream;
 pub mod fleet;
 pub mod incidents;
 mod load;
+pub mod sdk_clients;
 pub mod sharing;
 pub mod side;
+pub mod worlds;
 
 pub use contender::{Contender, Outcome};
 pub use load::Load;

@@ -6,6 +6,7 @@ mod again;
 mod fleet;
 #[cfg(feature = "aws")]
 pub(crate) mod sdk;
+mod throttled;
 
 use std::mem;
 use std::pin::Pin;
@@ -16,12 +17,12 @@ use again::Setbacks;
 use pin_project::pin_project;
 use tokio::time::Sleep;
 
-use super::capacity::{Outcome, Ticket};
+use super::capacity::{History, Lesson, Outcome, Ticket};
 use super::error::Stop;
 use super::fleet::Asking;
 use super::gate::{Admission, Gate, Terms};
 use super::queue::Key;
-use super::settings::PATIENCE;
+use super::settings::{MAX_ATTEMPTS, PATIENCE};
 use super::verdict::Class;
 use super::{Error, ErrorKind, Event, Guard, Priority, Scope, Verdict, now};
 use crate::policy::{after, earlier};
@@ -51,6 +52,7 @@ pub(crate) struct Run {
     priority: Option<Priority>,
     waits_for_breaker: bool,
     pub attempt_timeout: Option<Duration>,
+    pub max_attempts: u32,
     /// Whether an attempt that may have run can be sent again.
     pub repeatable: bool,
     /// Whether the request can be sent again at all.
@@ -59,6 +61,8 @@ pub(crate) struct Run {
     attempts: u32,
     may_have_run: bool,
     is_fleet_probe: bool,
+    /// Whether it has waited in a long queue.
+    is_backlog: bool,
     extras: Option<Pin<Box<Extras>>>,
 }
 
@@ -86,12 +90,14 @@ impl Run {
             priority: None,
             waits_for_breaker: false,
             attempt_timeout: values.attempt_timeout,
+            max_attempts: values.max_attempts.unwrap_or(MAX_ATTEMPTS),
             repeatable: values.repeatable.unwrap_or(true),
             resendable: true,
             stage: Stage::New,
             attempts: 0,
             may_have_run: false,
             is_fleet_probe: false,
+            is_backlog: false,
             extras: None,
             guard,
         }
@@ -134,7 +140,7 @@ impl Run {
     /// The way of most calls: a first attempt, at a gate that stands open.
     pub fn walk_in(&mut self) -> bool {
         let now = match self.stage {
-            Stage::New | Stage::Idle => now(),
+            Stage::New | Stage::Idle if self.attempts == 0 => now(),
             _ => return false,
         };
         if let Stage::New = self.stage {
@@ -144,7 +150,7 @@ impl Run {
         if self.guard.0.fleet.is_none()
             && let Some(ticket) = self.guard.quietly(|gate| gate.walk_in(deadline, now))
         {
-            (self.stage, self.attempts) = (Stage::Running(ticket), 1);
+            self.begin_attempt(ticket, now);
             return true;
         }
         false
@@ -153,15 +159,24 @@ impl Run {
     /// The way of a call that could not [walk in](Self::walk_in).
     pub fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         loop {
-            let (terms, again, now) = (self.terms(), self.attempts > 0, now());
+            let terms = self.terms();
+            let now = now();
             let admission = match self.stage {
                 Stage::Running(_) => return Poll::Ready(Ok(())),
                 Stage::Resting(until) if now < until => {
                     ready!(self.poll_timer(Some(until), cx));
                     continue;
                 }
-                Stage::Idle | Stage::Resting(_) => match ready!(self.poll_fleet(now, cx)) {
-                    Ok(None) => self.update(|gate| gate.enter(terms, again, cx.waker(), now)),
+                Stage::Resting(_) => match self.extend_backoff(now) {
+                    Ok(delay) => {
+                        self.stage =
+                            delay.map_or(Stage::Idle, |delay| Stage::Resting(after(now, delay)));
+                        continue;
+                    }
+                    Err(stop) => Admission::Decided(Err(stop)),
+                },
+                Stage::Idle => match ready!(self.poll_fleet(now, cx)) {
+                    Ok(None) => self.update(|gate| gate.enter(terms, cx.waker(), now)),
                     Ok(Some(again_at)) => {
                         self.stage = Stage::Resting(again_at);
                         continue;
@@ -179,10 +194,8 @@ impl Run {
                 Admission::Decided(Ok(_)) if terms.deadline.is_some_and(|at| at <= now) => {
                     return Poll::Ready(Err(self.give_up(ErrorKind::Deadline.into())));
                 }
-                Admission::Decided(Ok(mut ticket)) => {
-                    ticket.sent_at = now;
-                    self.stage = Stage::Running(ticket);
-                    self.attempts = self.attempts.saturating_add(1);
+                Admission::Decided(Ok(ticket)) => {
+                    self.begin_attempt(ticket, now);
                     return Poll::Ready(Ok(()));
                 }
             }
@@ -192,7 +205,7 @@ impl Run {
     /// When the running attempt must be cut short.
     pub fn cutoff(&self) -> Option<Instant> {
         let Stage::Running(ticket) = self.stage else { return None };
-        earlier(self.deadline, self.attempt_timeout.map(|time| after(ticket.sent_at, time)))
+        ticket.cutoff
     }
 
     pub fn poll_cutoff(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -201,6 +214,9 @@ impl Run {
 
     pub fn on_success(&mut self, timed: bool) {
         let Stage::Running(ticket) = self.stage else { return };
+        if self.attempts > 1 {
+            self.on_retry_succeeded();
+        }
         let ended = (timed && ticket.is_sample).then(now);
         if self.is_fleet_probe || !self.guard.quietly(|gate| gate.walk_out(ticket, ended)) {
             self.finish(Outcome::Success { timed });
@@ -210,7 +226,7 @@ impl Run {
 
     /// The attempt failed. `Ok` means that the call goes again.
     pub fn on_error(&mut self, verdict: Verdict) -> Result<(), Error> {
-        self.go_again(verdict, verdict.class.kind())
+        self.go_again(verdict, Outcome::Error(verdict), verdict.class.kind())
     }
 
     /// The attempt reached its cutoff. `Ok` means that the call goes again.
@@ -218,12 +234,12 @@ impl Run {
         if self.cutoff() == self.deadline {
             return Err(self.on_deadline(verdict));
         }
-        self.go_again(verdict, ErrorKind::Timeout)
+        self.go_again(verdict, Outcome::TimedOut, ErrorKind::Timeout)
     }
 
     /// The deadline has come, whatever the call was doing.
     pub fn on_deadline(&mut self, verdict: Verdict) -> Error {
-        if self.finish(Outcome::Cut) {
+        if self.finish(Outcome::Cut).is_some() {
             self.may_have_run |= verdict.class.may_have_run();
         }
         self.give_up(ErrorKind::Deadline.into())
@@ -232,12 +248,22 @@ impl Run {
     /// The error with which the call ends now.
     pub fn give_up(&mut self, stop: Stop) -> Error {
         self.finish(Outcome::Dropped);
+        self.refund();
         self.stage = Stage::Done;
         self.guard.emit(Event::GaveUp(stop.kind));
         Error::new(self.guard.shared_name(), stop, self.attempts, self.may_have_run)
     }
 
+    #[inline]
+    fn begin_attempt(&mut self, mut ticket: Ticket, now: Instant) {
+        ticket.sent_at = now;
+        ticket.cutoff = earlier(self.deadline, self.attempt_timeout.map(|time| after(now, time)));
+        self.stage = Stage::Running(ticket);
+        self.attempts = self.attempts.saturating_add(1);
+    }
+
     fn terms(&self) -> Terms {
+        let setbacks = self.extras.as_ref().and_then(|extras| extras.setbacks.as_deref());
         let by_default = self.deadline.is_none().then_some(PATIENCE);
         Terms {
             started: self.started,
@@ -245,7 +271,10 @@ impl Run {
             patience: self.guard.settings().values.patience.or(self.patience).or(by_default),
             priority: self.priority.unwrap_or_default(),
             waits_for_breaker: self.waits_for_breaker,
-            is_on_grace: false,
+            history: setbacks.map_or(History::None, |setbacks| setbacks.history),
+            is_owed: setbacks.is_none_or(|setbacks| setbacks.deposit.is_some()),
+            is_backlog: self.is_backlog,
+            goes_first: setbacks.is_some_and(|setbacks| setbacks.throttles.goes_first()),
         }
     }
 
@@ -253,28 +282,33 @@ impl Run {
         self.extras.get_or_insert_with(|| Box::pin(Extras::default())).as_mut().project()
     }
 
-    /// Gives up the call's slot or its place in line. Returns whether an attempt was running.
-    fn finish(&mut self, outcome: Outcome) -> bool {
-        let stage = mem::replace(&mut self.stage, Stage::Idle);
-        match stage {
-            Stage::Running(ticket) => {
-                self.guard.at_gate(|gate, now| gate.finish(ticket, outcome, now));
-                if matches!(outcome, Outcome::Success { .. } | Outcome::Error(Class::Permanent)) {
-                    self.on_health();
-                }
-                // A probe that is throttled has shown nothing yet.
-                self.is_fleet_probe &= matches!(outcome, Outcome::Error(Class::Throttled(_)));
+    /// Gives up the call's slot or its place in line. Has a lesson if an attempt was running.
+    fn finish(&mut self, outcome: Outcome) -> Option<Lesson> {
+        let ticket = match mem::replace(&mut self.stage, Stage::Idle) {
+            Stage::Running(ticket) => ticket,
+            Stage::Queued(key) => {
+                self.guard.at_gate(|gate, now| gate.leave(key, now));
+                return None;
             }
-            Stage::Queued(key) => self.guard.at_gate(|gate, now| gate.leave(key, now)),
-            Stage::New | Stage::Idle | Stage::Resting(_) | Stage::Done => {}
+            Stage::New | Stage::Idle | Stage::Resting(_) | Stage::Done => return None,
+        };
+        let lesson = self.guard.at_gate(|gate, now| gate.finish(ticket, outcome, now));
+        match outcome {
+            Outcome::Success { .. } | Outcome::Error(Verdict { class: Class::Permanent, .. }) => {
+                self.on_health();
+            }
+            // A probe that is throttled has shown nothing yet.
+            Outcome::Error(Verdict { class: Class::Throttled(_), .. }) => {}
+            _ => self.is_fleet_probe = false,
         }
-        matches!(stage, Stage::Running(_))
+        Some(lesson)
     }
 
     /// Records the gate's answer before any hook runs, so that a hook's panic cannot leak a slot.
     fn update(&mut self, ask: impl FnOnce(&mut Gate) -> Admission) -> Admission {
         self.guard.with_gate(|gate| {
             let admission = ask(gate);
+            self.is_backlog |= matches!(admission, Admission::Queued { .. }) && gate.has_backlog();
             self.stage = match admission {
                 Admission::Queued { key, .. } => Stage::Queued(key),
                 Admission::Decided(Ok(ticket)) => Stage::Running(ticket),
@@ -297,7 +331,11 @@ impl Run {
 impl Drop for Run {
     #[inline]
     fn drop(&mut self) {
-        if let Stage::Done | Stage::New | Stage::Idle = self.stage {
+        if let Stage::Done | Stage::New = self.stage {
+            return;
+        }
+        self.refund();
+        if let Stage::Idle = self.stage {
             return;
         }
         // A record that runs out of time in the middle of a call is not to blame.

@@ -53,9 +53,11 @@ impl Run {
         let Stage::Running(ticket) = self.stage else { return None };
         self.stage = Stage::Done;
         let slot = Slot(self.guard.clone());
-        self.guard
-            .change(|gate, now| gate.capacity.learn(ticket, Outcome::Success { timed: true }, now));
+        self.guard.change(|gate, now| {
+            gate.capacity.learn(ticket, Outcome::Success { timed: true }, now);
+        });
         self.on_health();
+        self.refund();
         Some(slot)
     }
 }

@@ -114,7 +114,7 @@ impl Batch {
             done[position] = is_done;
             if is_done {
                 order.on_done(position);
-                latency.on_success(took, now());
+                latency.on_success(took);
             } else {
                 order.on_failed(position);
             }

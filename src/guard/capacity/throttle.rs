@@ -1,0 +1,119 @@
+//! Takes each throttle to the limit that it concerns.
+
+use std::time::{Duration, Instant};
+
+use super::{Capacity, Ticket};
+use crate::policy::after;
+use crate::policy::backoff::Backoff;
+use crate::policy::cluster::Cluster;
+use crate::policy::outage::Position;
+use crate::policy::trust::{CLUSTER, Response, Throttled};
+use crate::{Event, Throttle};
+
+/// How long the queue stands still after a throttle that no limit can absorb.
+pub(in crate::guard) const PAUSE: Backoff =
+    Backoff { base: Duration::from_millis(100), cap: Duration::from_secs(2) };
+
+/// A slot stands idle for a round trip between two calls. Above this share of a call's time, a
+/// concurrency limit completes measurably fewer calls than sending them all.
+const IDLE_SHARE: f64 = 0.03;
+
+impl Capacity {
+    /// Says whether a limit that holds every call explains the throttle.
+    pub(super) fn on_throttle(&mut self, ticket: Ticket, by: Throttle, now: Instant) -> bool {
+        self.catch_up();
+        self.stats.throttles += 1;
+        self.breaker.on_no_evidence(ticket.attempt(), now);
+        if self.throttling.begins(now) {
+            self.events.push(Event::ThrottlingBegan(by));
+        }
+        if by == Throttle::Key {
+            return false;
+        }
+        let throttled = self.describe_throttle(ticket, now);
+        let since = self.stuck(now).map_or(now, |(first, _)| first);
+        self.stuck = (throttled.running() == 0).then_some((since, now));
+        let (response, is_absorbed) = self.lower_limit(&throttled, by, now);
+        // Left alone, the next call in line would take the free slot and be throttled in turn.
+        if response != Response::Ignore && !is_absorbed && self.paused_until.is_none() {
+            let jitter = self.roll();
+            self.paused_until = Some(after(now, PAUSE.delay(self.pauses, jitter)));
+            self.pauses = self.pauses.saturating_add(1);
+        }
+        matches!(response, Response::Start | Response::Confirm)
+    }
+
+    /// A target that never throttles may be refusing calls above some number with faults.
+    pub(super) fn look_for_shedding(&mut self, ticket: Ticket, now: Instant) {
+        if self.stats.throttles > 0 || ticket.position.is_repeat {
+            return;
+        }
+        let fault = Throttled { was_queued: false, ..self.describe_throttle(ticket, now) };
+        if fault.running() > 0 {
+            self.limiter.on_fault(&fault, self.is_costly(&fault, now), now);
+        }
+    }
+
+    /// Whether calls are being lost that would fit into the time that slots stand idle.
+    fn is_costly(&self, throttled: &Throttled, now: Instant) -> bool {
+        let usual = self.latency.mean();
+        now < self.losing_until
+            && !usual.is_zero()
+            && throttled.round_trip > usual.mul_f64(IDLE_SHARE)
+    }
+
+    fn describe_throttle(&mut self, ticket: Ticket, now: Instant) -> Throttled {
+        let others = self.in_flight - 1;
+        let later = self.sent_after(ticket);
+        let Position { index, is_repeat } = ticket.position;
+        let is_clustered = !is_repeat && self.throttles.add(index, 1, later) >= CLUSTER;
+        if is_clustered {
+            self.throttles = Cluster::default();
+        }
+        Throttled {
+            sent_at: ticket.sent_at,
+            round_trip: now - ticket.sent_at,
+            allowed: ticket.cutoff.map(|at| at - ticket.sent_at),
+            others,
+            later,
+            is_clustered,
+            // A repeat may be refused for its key, unless it is all that the target is asked for.
+            was_queued: ticket.was_queued && (!is_repeat || others == 0),
+        }
+    }
+
+    /// Tells the limit that is concerned. Also says whether that limit now holds the next call.
+    fn lower_limit(
+        &mut self,
+        throttled: &Throttled,
+        by: Throttle,
+        now: Instant,
+    ) -> (Response, bool) {
+        let is_costly = self.is_costly(throttled, now);
+        match (by, &mut self.parent) {
+            (Throttle::Rate, _) => return self.lower_pace(throttled, now),
+            (Throttle::Account, Some(parent)) => {
+                return parent.on_shared_throttle(throttled, is_costly, now);
+            }
+            (_, Some(parent)) => parent.on_own_throttle(&mut self.wakers),
+            (_, None) => {}
+        }
+        let response = self.limiter.on_throttle(throttled, is_costly, now);
+        (response, throttled.others >= self.limiter.slots())
+    }
+
+    fn lower_pace(&mut self, throttled: &Throttled, now: Instant) -> (Response, bool) {
+        let can_measure = self.pacer.can_measure(throttled);
+        let before = self.pacer.rate(now);
+        let response = self.pacer.on_throttle(throttled, now);
+        let changed = self.pacer.rate(now).filter(|rate| Some(*rate) != before);
+        self.events.extend(changed.map(Event::RateChanged));
+        if can_measure || response == Response::Ignore {
+            return (response, true);
+        }
+        // A target that accepts nothing has no rate. The queue tries it one call at a time.
+        let none_running = Throttled { later: throttled.others, is_clustered: true, ..*throttled };
+        self.limiter.on_throttle(&none_running, false, now);
+        (response, throttled.others >= self.limiter.slots())
+    }
+}

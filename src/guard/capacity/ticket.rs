@@ -1,0 +1,73 @@
+//! What passes between a call and its guard for each attempt.
+
+use std::time::{Duration, Instant};
+
+use crate::policy::breaker::{Attempt, Generation};
+use crate::policy::outage::Position;
+use crate::{Priority, Verdict};
+
+/// What a call asks for.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::guard) struct Request {
+    pub priority: Priority,
+    pub history: History,
+}
+
+/// What a call has met so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(in crate::guard) enum History {
+    #[default]
+    None,
+    /// Only throttles, the last when so many calls had made a first attempt.
+    Throttled(u64),
+    Error,
+}
+
+/// The grant of a slot and a rate token for one attempt.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::guard) struct Ticket {
+    pub sent_at: Instant,
+    pub(super) generation: Generation,
+    pub(super) position: Position,
+    /// How many attempts had been sent, and how many were in flight, this one included.
+    pub(super) sent: u32,
+    pub(super) in_flight: u32,
+    /// Whether it waited its turn under the limits.
+    pub was_queued: bool,
+    /// When it must be cut short. Its call fills this in.
+    pub cutoff: Option<Instant>,
+    /// Whether its duration is wanted.
+    pub is_sample: bool,
+}
+
+impl Ticket {
+    pub(super) fn attempt(self) -> Attempt {
+        Attempt { sent_at: self.sent_at, generation: self.generation, position: self.position }
+    }
+}
+
+/// What the gate must know of an attempt that has ended.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::guard) struct Lesson {
+    /// It was throttled, and a limit that holds every call explains that.
+    pub is_explained: bool,
+    /// It was a probe, and the breaker refuses calls for this long.
+    pub failed_probe: Option<Duration>,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::guard) enum Outcome {
+    /// It is not `timed` if its duration was the caller's choice, as with a long poll.
+    Success {
+        timed: bool,
+    },
+    Error(Verdict),
+    /// The attempt timeout cut it short.
+    TimedOut,
+    /// The call's deadline cut it short.
+    Cut,
+    /// It failed, but not through the target's fault, or that fault has been counted already.
+    Excused,
+    Dropped,
+}

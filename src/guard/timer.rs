@@ -1,0 +1,111 @@
+//! The gate's own timer, for when time alone may let the next call through.
+//!
+//! No waiter can keep it, because a waiter may go unpolled for any length of time. It is a task that
+//! sleeps once and holds no state, so a frozen process loses nothing by it.
+
+use std::time::Instant;
+
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+
+#[derive(Debug, Default)]
+pub(super) struct Timer {
+    /// That of the last waiter to be polled.
+    runtime: Option<Handle>,
+    rings_at: Option<Instant>,
+    /// Whether a task has yet to be started for `rings_at`.
+    is_pending: bool,
+    /// Counts the tasks, so that one that was replaced is not heard.
+    serial: u64,
+    task: Option<AbortHandle>,
+}
+
+/// A task to start once the gate's lock is released.
+pub(super) struct Start {
+    runtime: Handle,
+    at: Instant,
+    pub serial: u64,
+    replaces: Option<AbortHandle>,
+}
+
+impl Timer {
+    pub fn use_current_runtime(&mut self) {
+        let Ok(current) = Handle::try_current() else { return };
+        if self.runtime.as_ref().is_none_or(|runtime| runtime.id() != current.id()) {
+            self.runtime = Some(current);
+            // The last runtime may no longer be driven.
+            self.is_pending = self.rings_at.is_some();
+        }
+    }
+
+    pub fn wake_by(&mut self, at: Option<Instant>) {
+        if at.is_some_and(|at| self.rings_at.is_none_or(|rings_at| at < rings_at)) {
+            self.rings_at = at;
+            self.is_pending = true;
+        }
+    }
+
+    #[inline]
+    pub fn is_pending(&self) -> bool {
+        self.is_pending
+    }
+
+    pub fn take_start(&mut self) -> Option<Start> {
+        let at = self.rings_at.filter(|_| self.is_pending)?;
+        let runtime = self.runtime.clone()?;
+        self.is_pending = false;
+        self.serial += 1;
+        Some(Start { runtime, at, serial: self.serial, replaces: self.task.take() })
+    }
+
+    pub fn on_started(&mut self, serial: u64, task: AbortHandle) {
+        if serial == self.serial {
+            self.task = Some(task);
+        }
+    }
+
+    /// A task has ended. Says whether it was the present one.
+    pub fn on_ended(&mut self, serial: u64, has_rung: bool) -> bool {
+        let is_present = serial == self.serial;
+        if is_present {
+            self.rings_at = None;
+            self.is_pending = false;
+            self.runtime.take_if(|_| !has_rung);
+        }
+        is_present
+    }
+}
+
+impl Start {
+    /// Starts the task. `ended` hears whether it rang, or was dropped with its runtime or replaced.
+    pub fn spawn(self, ended: impl FnMut(bool) + Send + 'static) -> AbortHandle {
+        self.replaces.iter().for_each(AbortHandle::abort);
+        let mut bell = Bell { ended, has_rung: false };
+        let at = self.at.into();
+        let task = async move {
+            tokio::time::sleep_until(at).await;
+            bell.ring();
+        };
+        self.runtime.spawn(task).abort_handle()
+    }
+}
+
+struct Bell<F: FnMut(bool)> {
+    ended: F,
+    has_rung: bool,
+}
+
+impl<F: FnMut(bool)> Bell<F> {
+    fn ring(&mut self) {
+        self.has_rung = true;
+        (self.ended)(true);
+    }
+}
+
+impl<F: FnMut(bool)> Drop for Bell<F> {
+    fn drop(&mut self) {
+        if !self.has_rung {
+            (self.ended)(false);
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! A concurrency limit for targets that slow down and never throttle.
+//!
+//! An overloaded target queues its work, so even its quickest answers get slower in step with the
+//! calls in flight. A mix of short and long calls, a heavy tail and a target that is simply slow all
+//! leave the quickest answer where it is. The limit ends when lowering it does not make answers
+//! quicker, or when it is no longer reached.
+
+use std::time::{Duration, Instant};
+
+use super::MEMORY;
+use super::latency::SAMPLES;
+
+/// The limit aims for quickest answers of this multiple of their usual time. Less would mistake
+/// chance for a queue, and could leave the target idle.
+const QUEUED: f64 = 3.0;
+
+/// A change by this factor between two rounds is more than chance.
+const CHANGE: f64 = 1.4;
+
+/// One attempt that succeeded or timed out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub sent_at: Instant,
+    pub took: Duration,
+    /// When it would have timed out.
+    pub cutoff: Option<Instant>,
+    /// The attempts in flight when it was sent, itself included.
+    pub load: u32,
+    pub timed_out: bool,
+}
+
+/// What a number of attempts show.
+#[derive(Clone, Copy, Debug)]
+struct Round {
+    /// Seconds.
+    quickest: f64,
+    /// The mean over the samples.
+    load: f64,
+}
+
+impl Round {
+    const EMPTY: Self = Self { quickest: f64::INFINITY, load: 0.0 };
+
+    /// Whether answers have slowed about as much as the load has grown.
+    fn has_kept_pace(self, earlier: Self) -> bool {
+        let expected = self.load / earlier.load / CHANGE.sqrt();
+        self.quickest / earlier.quickest >= expected.max(CHANGE.sqrt())
+    }
+
+    /// Whether a success is too quick for the queue that this round seemed to show.
+    fn is_refuted_by(self, took: f64, load: f64) -> bool {
+        load >= self.load && took * CHANGE.powi(2) < self.quickest * load / self.load
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    Clear,
+    /// Answers have been slow since this round.
+    Slow(Round),
+    /// They had slowed further with the load by this round. The load may grow no more while the
+    /// calls in flight show whether that goes on.
+    Capped {
+        round: Round,
+        slots: f64,
+    },
+    Limited(Limit),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Limit {
+    slots: f64,
+    /// The round that set it.
+    round: Round,
+    /// Only attempts that were sent from then on show its effect.
+    since: Instant,
+    was_halved: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Congestion {
+    /// The round under way, whose load is still a sum.
+    round: Round,
+    samples: u32,
+    timeouts_in_a_row: u32,
+    /// The quickest answer with no queue, and the load in the last round that had none.
+    usual: Round,
+    judged_at: Instant,
+    state: State,
+}
+
+impl Congestion {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            round: Round::EMPTY,
+            samples: 0,
+            timeouts_in_a_row: 0,
+            usual: Round::EMPTY,
+            judged_at: now,
+            state: State::Clear,
+        }
+    }
+
+    #[inline]
+    pub fn slots(&self) -> Option<u32> {
+        match self.state {
+            State::Clear | State::Slow(_) => None,
+            State::Capped { slots, .. } | State::Limited(Limit { slots, .. }) => {
+                Some(slots.max(1.0).ceil() as u32)
+            }
+        }
+    }
+
+    /// `in_flight` is the present number.
+    #[inline]
+    pub fn on_sample(&mut self, sample: Sample, in_flight: u32) {
+        let took = sample.took.as_secs_f64();
+        let load = f64::from(sample.load);
+        let refutes = |round: Round| !sample.timed_out && round.is_refuted_by(took, load);
+        match self.state {
+            State::Capped { round, .. } if refutes(round) => self.state = State::Clear,
+            State::Limited(limit) if sample.sent_at < limit.since => {
+                if refutes(limit.round) {
+                    self.state = State::Clear;
+                }
+                return;
+            }
+            _ => {}
+        }
+        // The caller allowed it less than the usual time.
+        if sample.timed_out && took < CHANGE * self.usual.quickest {
+            return;
+        }
+        self.timeouts_in_a_row =
+            if sample.timed_out { self.timeouts_in_a_row.saturating_add(1) } else { 0 };
+        self.round.quickest = self.round.quickest.min(took);
+        self.round.load += load;
+        self.samples += 1;
+        // A round covers a quarter of the calls in flight, so that the load can change between two.
+        if self.samples >= SAMPLES.max(sample.load / 4) {
+            self.end_round(sample, in_flight);
+        }
+    }
+
+    fn end_round(&mut self, last: Sample, in_flight: u32) {
+        let now = last.sent_at + last.took;
+        let allowed = last.cutoff.map(|at| (at - last.sent_at).as_secs_f64());
+        let round = Round {
+            // Timers tick in milliseconds, and a shorter time says nothing of a queue.
+            quickest: self.round.quickest.max(1e-3),
+            load: self.round.load / f64::from(self.samples),
+        };
+        self.round = Round::EMPTY;
+        self.samples = 0;
+        self.update_usual(round, now);
+        let most_timeouts = if self.slots().is_some() { SAMPLES } else { 3 * SAMPLES };
+        self.state = match self.state {
+            State::Limited(limit) => self.adjust(limit, round, allowed, now),
+            // The load goes back to the last that was served well. Any success refutes this.
+            _ if in_flight >= SAMPLES && self.timeouts_in_a_row >= most_timeouts => {
+                let hopeless = Round { quickest: f64::INFINITY, load: round.load / CHANGE };
+                limited(self.usual.load.min(round.load / 2.0), hopeless, now)
+            }
+            _ => self.watch(round, in_flight.into(), allowed, now),
+        };
+    }
+
+    /// The usual time falls quickly, and rises too slowly to follow a growing queue.
+    fn update_usual(&mut self, round: Round, now: Instant) {
+        if self.slots().is_none() {
+            self.usual.quickest *= 1.0 + (now - self.judged_at).div_duration_f64(MEMORY).min(1.0);
+        }
+        self.judged_at = now;
+        if self.usual.quickest > round.quickest {
+            let from = self.usual.quickest.min(CHANGE * round.quickest);
+            self.usual.quickest = from.midpoint(round.quickest);
+        }
+    }
+
+    /// Looks for a queue while there is no limit.
+    fn watch(&mut self, round: Round, in_flight: f64, allowed: Option<f64>, now: Instant) -> State {
+        if round.quickest < CHANGE.powi(2) * self.usual.quickest || in_flight < f64::from(SAMPLES) {
+            self.usual.load = round.load;
+            return State::Clear;
+        }
+        match self.state {
+            State::Slow(earlier) if round.load < earlier.load => State::Slow(round),
+            State::Slow(earlier) if round.load < CHANGE * earlier.load => self.state,
+            State::Slow(earlier) if round.has_kept_pace(earlier) => {
+                // A queue costs nothing while calls that are sent now will be done in good time.
+                let expected = round.quickest * in_flight / round.load;
+                match allowed {
+                    Some(allowed) if expected < allowed / QUEUED => State::Slow(round),
+                    _ => State::Capped { round, slots: in_flight },
+                }
+            }
+            State::Capped { round: earlier, slots }
+                if round.load < (CHANGE * earlier.load).min(slots - 1.0)
+                    && in_flight > slots / CHANGE =>
+            {
+                self.state
+            }
+            State::Capped { round: earlier, .. } if round.has_kept_pace(earlier) => {
+                limited(round.load * self.headroom(round, allowed).clamp(0.5, 1.0), round, now)
+            }
+            _ => State::Slow(round),
+        }
+    }
+
+    /// Moves the limit toward the aim, or ends it.
+    fn adjust(&mut self, limit: Limit, round: Round, allowed: Option<f64>, now: Instant) -> State {
+        let headroom = self.headroom(round, allowed);
+        if round.load < limit.slots / QUEUED {
+            State::Clear
+        } else if self.timeouts_in_a_row >= SAMPLES {
+            // The target is still working off calls that have timed out.
+            limited(limit.slots.min(self.usual.load.max(limit.slots / 2.0)), round, now)
+        } else if headroom * CHANGE >= 1.0 {
+            limited(limit.slots * headroom.sqrt(), round, now)
+        } else if limit.was_halved && round.quickest * CHANGE > limit.round.quickest {
+            self.usual.quickest = round.quickest;
+            State::Clear
+        } else {
+            State::Limited(Limit { slots: limit.slots / 2.0, round, since: now, was_halved: true })
+        }
+    }
+
+    /// By what factor answers may still slow down. The slower ones need half of the time allowed.
+    fn headroom(&self, round: Round, allowed: Option<f64>) -> f64 {
+        let usual = self.usual.quickest;
+        let aim = allowed.map_or(f64::INFINITY, |time| time / 2.0);
+        aim.clamp(CHANGE.powi(2) * usual, QUEUED * usual) / round.quickest
+    }
+}
+
+fn limited(slots: f64, round: Round, now: Instant) -> State {
+    State::Limited(Limit { slots, round, since: now, was_halved: false })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Plays rounds in which the load grows to 500 if it may, and returns the limit.
+    fn settle(
+        congestion: &mut Congestion,
+        now: &mut Instant,
+        millis: fn(u32) -> u32,
+    ) -> Option<u32> {
+        let mut load = 10;
+        for _ in 0..5000 {
+            load = congestion.slots().unwrap_or(500).min(load + 1);
+            let took = Duration::from_millis(millis(load).into());
+            let sample = Sample { sent_at: *now, took, cutoff: None, load, timed_out: false };
+            congestion.on_sample(sample, load + load / 2);
+            *now += took / load;
+        }
+        congestion.slots()
+    }
+
+    /// A target that does 20 calls of 100 ms at once.
+    fn queueing(load: u32) -> u32 {
+        100 * load.max(20) / 20
+    }
+
+    #[test]
+    fn a_target_that_queues_is_held_to_a_few_times_what_it_does_at_once() {
+        let mut now = Instant::now();
+        let slots = settle(&mut Congestion::new(now), &mut now, queueing).unwrap();
+        assert!((40..=90).contains(&slots), "{slots}");
+    }
+
+    #[test]
+    fn a_target_that_is_slow_at_any_load_is_not_limited_or_no_longer() {
+        let mut now = Instant::now();
+        let mut congestion = Congestion::new(now);
+        for (millis, is_limited) in
+            [(queueing as fn(_) -> _, true), (|_| 2000, false), (|_| 9000, false)]
+        {
+            assert_eq!(settle(&mut congestion, &mut now, millis).is_some(), is_limited);
+        }
+    }
+}

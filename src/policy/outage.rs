@@ -1,0 +1,211 @@
+//! When a circuit breaker opens.
+//!
+//! By default it takes a run of distinct calls that all fail, and that is too long for the usual
+//! share of faults to explain. A target that fails for some keys, or at random, therefore never
+//! looks dead. Stated thresholds replace that rule.
+
+use super::cluster::Cluster;
+use super::latency::SAMPLES;
+
+/// The chance of a run that is taken for an outage, had the target been as usual.
+const UNLIKELY: f64 = 1e-4;
+
+/// The least share of faults that is taken to be usual. It makes the shortest run five calls.
+const LEAST_SHARE: f64 = 0.15;
+
+/// A run of this many calls is an outage whatever is usual, even if they failed on their input.
+const CALLS: u32 = 100;
+
+/// The thresholds that a user has stated. They count every attempt.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Thresholds {
+    pub faults_in_a_row: Option<u32>,
+    /// A share of faults, and roughly how many recent attempts it covers.
+    pub ratio: Option<(f64, u32)>,
+}
+
+impl Thresholds {
+    pub fn are_stated(&self) -> bool {
+        self.faults_in_a_row.is_some() || self.ratio.is_some()
+    }
+}
+
+/// What went wrong with an attempt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Harm {
+    /// The target is at fault.
+    Fault,
+    /// The connection broke, which may be no more than a stale one from a pool.
+    LostConnection,
+    /// The target ran and failed, which may be the input's doing.
+    Failure,
+}
+
+/// An attempt's place among the distinct calls, in the order in which they were sent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Position {
+    pub index: u64,
+    /// A repeat shares the place of the call that was sent before it.
+    pub is_repeat: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Detector {
+    thresholds: Thresholds,
+    /// Distinct calls that went wrong, with no success among them.
+    run: Cluster,
+    /// The faults in that run, or in a row if thresholds are stated.
+    faults: u32,
+    /// The faults and failures in that run.
+    harms: u32,
+    /// A moving average of faults.
+    share: f64,
+    /// What it was when the run began, so that an outage never counts as usual.
+    usual: f64,
+}
+
+impl Detector {
+    pub fn new(thresholds: Thresholds) -> Self {
+        Self { thresholds, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn on_success(&mut self, position: Position) {
+        // A share this small is left as it is. It would sink into the subnormal numbers, which are slow.
+        if self.share < UNLIKELY && self.faults == 0 && self.run.is_empty() {
+            return;
+        }
+        self.average(false, position);
+        if self.thresholds.are_stated() || !self.run.starts_after(position.index) {
+            self.run = Cluster::default();
+            self.faults = 0;
+        }
+    }
+
+    /// Says whether the breaker should open. `later` attempts were sent before this one ended.
+    pub fn on_harm(&mut self, harm: Harm, position: Position, later: u32) -> bool {
+        let is_fault = harm != Harm::Failure;
+        let share_before = self.share;
+        self.average(is_fault, position);
+        let mut run = 0;
+        if !position.is_repeat {
+            run = self.extend_run(position, later, share_before);
+            self.harms = self.harms.saturating_add(1);
+        }
+        let is_endless = run.min(self.harms) >= CALLS;
+        if self.thresholds.are_stated() {
+            let Thresholds { faults_in_a_row, ratio } = self.thresholds;
+            self.faults = if is_fault { self.faults.saturating_add(1) } else { 0 };
+            return faults_in_a_row.is_some_and(|most| self.faults >= most)
+                || ratio.is_some_and(|(most, _)| self.share >= most)
+                || (is_endless && !is_fault);
+        }
+        self.faults = self.faults.saturating_add((is_fault && !position.is_repeat).into());
+        is_endless || self.usual.max(LEAST_SHARE).powf(run.min(self.faults).into()) <= UNLIKELY
+    }
+
+    /// An attempt failed in a way that is not to be counted. It leaves no gap in a run.
+    pub fn on_excused(&mut self, position: Position, later: u32) {
+        if !position.is_repeat {
+            self.extend_run(position, later, self.share);
+        }
+    }
+
+    /// Returns the run's weight.
+    fn extend_run(&mut self, position: Position, later: u32, share_before: f64) -> u32 {
+        // Nine in ten must have gone wrong. The rest may be slow successes.
+        let weight = self.run.add(position.index, 9, later);
+        if self.run.len() == 1 {
+            self.harms = 0;
+            if !self.thresholds.are_stated() {
+                self.usual = share_before;
+                self.faults = 0;
+            }
+        }
+        weight.try_into().unwrap_or(u32::MAX)
+    }
+
+    /// The share of calls that met a fault before the present trouble, unless thresholds are stated.
+    pub fn usual(&self) -> f64 {
+        self.usual.clamp(0.0, 1.0 - LEAST_SHARE)
+    }
+
+    /// The breaker has closed again. If it was for a real outage, that does not count as usual.
+    pub fn restart(&mut self, was_real: bool) {
+        let share = if was_real { self.usual } else { self.share };
+        *self = Self { share, ..Self::new(self.thresholds) };
+    }
+
+    #[inline]
+    fn average(&mut self, is_fault: bool, position: Position) {
+        let window = match self.thresholds.ratio {
+            Some((_, window)) => window,
+            None if position.is_repeat => return,
+            None => SAMPLES,
+        };
+        self.share += (f64::from(is_fault) - self.share) / f64::from(window);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FAULT: Option<Harm> = Some(Harm::Fault);
+    const FAILURE: Option<Harm> = Some(Harm::Failure);
+
+    #[derive(Default)]
+    struct Calls {
+        detector: Detector,
+        index: u64,
+    }
+
+    impl Calls {
+        fn opens(&mut self, harm: Option<Harm>) -> bool {
+            self.index += 1;
+            let position = Position { index: self.index, is_repeat: false };
+            if harm.is_none() {
+                self.detector.on_success(position);
+            }
+            harm.is_some_and(|harm| self.detector.on_harm(harm, position, 0))
+        }
+
+        /// Repeats `pattern` for up to 10,000 calls.
+        fn to_open(&mut self, pattern: &[Option<Harm>]) -> Option<usize> {
+            (1..=10_000).find(|n| self.opens(pattern[(n - 1) % pattern.len()]))
+        }
+    }
+
+    #[test]
+    fn only_a_run_of_distinct_calls_opens_it() {
+        assert_eq!(Calls::default().to_open(&[FAULT]), Some(5));
+        assert_eq!(Calls::default().to_open(&[FAILURE]), Some(100));
+        assert_eq!(Calls::default().to_open(&[FAULT, FAULT, FAULT, FAULT, None]), None);
+        let repeat = Position { index: 1, is_repeat: true };
+        let mut detector = Detector::default();
+        assert!((0..1000).all(|_| !detector.on_harm(Harm::Fault, repeat, 0)));
+    }
+
+    #[test]
+    fn the_more_usual_faults_are_the_longer_the_run_must_be() {
+        let mut calls = Calls::default();
+        assert_eq!(calls.to_open(&[FAULT, None]), None);
+        assert_eq!(calls.to_open(&[FAULT]), Some(13));
+    }
+
+    #[test]
+    fn long_health_neither_hides_an_outage_nor_leaves_a_subnormal_share() {
+        let mut calls = Calls::default();
+        calls.opens(FAULT);
+        assert!((0..1_000_000).all(|_| !calls.opens(None)));
+        assert!(calls.detector.share.is_normal());
+        assert_eq!(calls.to_open(&[FAULT]), Some(5));
+    }
+
+    #[test]
+    fn calls_in_flight_between_the_faults_may_yet_succeed() {
+        let mut detector = Detector::default();
+        let every_other = (0..1000).map(|n| Position { index: 2 * n, is_repeat: false });
+        assert!(every_other.into_iter().all(|at| !detector.on_harm(Harm::Fault, at, 500)));
+    }
+}

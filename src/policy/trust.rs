@@ -1,0 +1,227 @@
+//! Whether a learned limit explains the throttles.
+//!
+//! A limit claims that sending less stops them. Noise, a hot key and a rival client all throttle us
+//! whatever we send, and holding back then only loses calls. So a limit starts only on throttles
+//! that chance does not explain, and it holds new calls back only until a throttle contradicts it.
+
+use std::time::{Duration, Instant};
+
+use super::MEMORY;
+
+/// How far throttled attempts must outnumber the others around them before a limit starts.
+/// If a tenth are throttled at random, chance gets there about once in 10,000 attempts.
+pub(crate) const CLUSTER: u64 = 4;
+
+/// The most throttles for which a contradicted limit stays in doubt. Each trial of a false limit
+/// delays a few calls, and each throttle in doubt of a true one wastes a request.
+const LONGEST_DOUBT: u32 = 4096;
+
+/// Under a limit in doubt, the calls in the queue may make this many more attempts for each
+/// success. They then keep their speed through noise of up to 28%, and clients that compete for
+/// one limit waste no more than this.
+pub(crate) const SURPLUS: f64 = 0.4;
+
+/// A call gives one part in so many of its time to a limit that is not proven.
+/// The ramp of a first burst fits into that part of 3 s.
+const PARTS: u32 = 20;
+
+/// How long a call that is `allowed` so much time waits for a limit that is not proven.
+pub(crate) fn tolerance(allowed: Duration) -> Duration {
+    allowed / PARTS
+}
+
+/// One throttled attempt.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Throttled {
+    pub sent_at: Instant,
+    pub round_trip: Duration,
+    /// The time that it was allowed.
+    pub allowed: Option<Duration>,
+    /// The other attempts in flight when the answer came.
+    pub others: u32,
+    /// The attempts that were sent after it, before the answer came.
+    pub later: u32,
+    /// Whether it completed a [`CLUSTER`].
+    pub is_clustered: bool,
+    /// Whether it had waited for the limits, and so was a test of them.
+    pub was_queued: bool,
+}
+
+impl Throttled {
+    /// How many of our attempts the target was running when it refused this one.
+    pub fn running(&self) -> u32 {
+        self.others.saturating_sub(self.later)
+    }
+}
+
+/// How a throttle fits the limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fit {
+    Agrees,
+    /// It came where the limit said that there was room.
+    Contradicts,
+    /// No limit of ours could have helped.
+    Hopeless,
+}
+
+/// What a limit does about a throttle.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Response {
+    /// Nothing. The call backs off alone.
+    Ignore,
+    /// It slows the queue, and new calls still pass.
+    Ease,
+    /// It starts, and holds every call.
+    Start,
+    /// It was right, and goes on holding every call.
+    Confirm,
+}
+
+/// Which learned limits an attempt may exceed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pass {
+    None,
+    /// Those in doubt.
+    Doubted,
+    /// Also those that no throttle supports, such as the first ramp.
+    Unproven,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Untested,
+    Trusted,
+    /// It gets another trial after so many throttles.
+    Doubted(u32),
+}
+
+#[derive(Debug)]
+pub(crate) struct Trust {
+    state: State,
+    /// For how many throttles the limit was last in doubt. It shrinks as the limit is borne out.
+    doubt: u32,
+    throttled_at: Option<Instant>,
+}
+
+impl Trust {
+    pub fn new() -> Self {
+        Self { state: State::Untested, doubt: 0, throttled_at: None }
+    }
+
+    pub fn is_untested(&self) -> bool {
+        self.state == State::Untested
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        matches!(self.state, State::Doubted(_))
+    }
+
+    pub fn allows(&self, pass: Pass) -> bool {
+        match self.state {
+            State::Untested => pass == Pass::Unproven,
+            State::Doubted(_) => pass != Pass::None,
+            State::Trusted => false,
+        }
+    }
+
+    /// Forgets doubts that no throttle has renewed for a long time. Says whether it has.
+    pub fn expire(&mut self, now: Instant) -> bool {
+        let is_old = self.is_doubted() && self.throttled_at.is_some_and(|at| now - at > MEMORY);
+        if is_old {
+            *self = Self::new();
+        }
+        is_old
+    }
+
+    /// Sending below the limit drew no throttle, and trying above it drew one.
+    pub fn on_borne_out(&mut self) {
+        self.doubt -= self.doubt.div_ceil(CLUSTER as u32);
+    }
+
+    /// The target has shown far more room than the limit allowed for.
+    pub fn on_outgrown(&mut self) {
+        if self.state == State::Trusted {
+            self.state = State::Untested;
+        }
+    }
+
+    pub fn on_throttle(&mut self, throttled: &Throttled, fit: Fit) -> Response {
+        self.expire(throttled.sent_at);
+        self.throttled_at = Some(throttled.sent_at);
+        let is_signal = throttled.is_clustered || (throttled.was_queued && !self.is_untested());
+        let is_on_trial = match self.state {
+            State::Trusted if fit == Fit::Agrees => return Response::Confirm,
+            State::Doubted(left @ 1..) => {
+                self.state = State::Doubted(left - 1);
+                false
+            }
+            State::Trusted => true,
+            State::Untested | State::Doubted(0) if is_signal && fit != Fit::Hopeless => {
+                self.state = State::Trusted;
+                return Response::Start;
+            }
+            State::Untested | State::Doubted(0) => is_signal,
+        };
+        if is_on_trial {
+            self.doubt = (self.doubt * 4).clamp(CLUSTER as u32, LONGEST_DOUBT);
+            self.state = State::Doubted(self.doubt);
+        }
+        if is_signal { Response::Ease } else { Response::Ignore }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Throttled {
+        /// A throttle that completes a cluster, after no time, while `others` are running.
+        pub(crate) fn clustered(others: u32, sent_at: Instant) -> Self {
+            Self {
+                sent_at,
+                round_trip: Duration::ZERO,
+                allowed: None,
+                others,
+                later: 0,
+                is_clustered: true,
+                was_queued: false,
+            }
+        }
+    }
+
+    fn throttle(trust: &mut Trust, fit: Fit) -> Response {
+        trust.on_throttle(&Throttled::clustered(9, Instant::now()), fit)
+    }
+
+    /// Contradicts the limit, and counts the throttles until it starts again.
+    fn doubt(trust: &mut Trust) -> usize {
+        throttle(trust, Fit::Contradicts);
+        assert!(trust.allows(Pass::Doubted) && !trust.allows(Pass::None));
+        (0..).take_while(|_| throttle(trust, Fit::Agrees) != Response::Start).count()
+    }
+
+    #[test]
+    fn scattered_throttles_start_no_limit() {
+        let mut trust = Trust::new();
+        let alone = Throttled { is_clustered: false, ..Throttled::clustered(9, Instant::now()) };
+        assert!((0..1000).all(|_| trust.on_throttle(&alone, Fit::Agrees) == Response::Ignore));
+        assert!(trust.allows(Pass::Unproven) && !trust.allows(Pass::Doubted));
+    }
+
+    #[test]
+    fn each_contradiction_puts_the_next_trial_further_off_until_the_limit_is_borne_out() {
+        let mut trust = Trust::new();
+        assert_eq!(throttle(&mut trust, Fit::Agrees), Response::Start);
+        assert!(!trust.allows(Pass::Unproven));
+        assert_eq!([(); 7].map(|()| doubt(&mut trust)), [4, 16, 64, 256, 1024, 4096, 4096]);
+        (0..30).for_each(|_| trust.on_borne_out());
+        assert_eq!(doubt(&mut trust), 4);
+    }
+
+    #[test]
+    fn a_limit_that_cannot_help_is_never_trusted() {
+        let mut trust = Trust::new();
+        assert!((0..1000).all(|_| throttle(&mut trust, Fit::Hopeless) == Response::Ease));
+        assert!(trust.is_doubted());
+    }
+}

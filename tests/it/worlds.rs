@@ -1,0 +1,87 @@
+//! Never worse than the plain SDK: services with no clean limit, each played both ways.
+
+use crate::scenario::worlds::{self, Comparison, Model, World};
+use crate::scenario::{downstream, mean, over_seeds, sdk_clients};
+use crate::scenarios::at_most;
+
+fn with_the_sdk(world: World) -> Comparison {
+    let [guarded, plain] = [true, false].map(|is_guarded| sdk_clients::play(&world, is_guarded));
+    Comparison { world, guarded, plain }
+}
+
+#[test]
+fn the_named_worlds_meet_their_targets_through_the_real_sdk() {
+    for (name, world) in worlds::named(1) {
+        let comparison = with_the_sdk(world);
+        println!("{name} | {comparison}");
+        assert_eq!(comparison.miss(), None, "{name}: {comparison}");
+        // The random worlds rely on this model of the SDK's retries.
+        let model = Model::Plain.play(&comparison.world);
+        let off_by =
+            |of: fn(&worlds::Played) -> f64| (of(&model) / of(&comparison.plain) - 1.0).abs();
+        at_most(name, off_by(worlds::Played::done), 0.03);
+        at_most(name, off_by(worlds::Played::requests_per_done), 0.06);
+    }
+}
+
+#[test]
+fn every_short_call_among_long_ones_is_done() {
+    let (_, world) = worlds::named(1).pop().unwrap();
+    let played = sdk_clients::play(&world, true);
+    let short: Vec<_> = played.calls.iter().filter(|(call, _)| call.timeout.is_some()).collect();
+    assert!(short.len() > 5 && short.iter().all(|(_, took)| took.is_some()));
+}
+
+/// The benchmark plays 2,000.
+#[test]
+fn random_worlds_meet_their_targets() {
+    let mut misses = Vec::new();
+    for seed in 0..100 {
+        let comparison = Comparison::of_models(worlds::random(seed));
+        assert!(comparison.completions() >= 0.9, "seed {seed}: {comparison}");
+        misses.extend(comparison.miss().map(|miss| format!("seed {seed}, {miss}: {comparison}")));
+    }
+    assert!(misses.len() <= 3, "{misses:#?}");
+}
+
+#[test]
+fn in_a_brown_out_it_completes_what_a_semaphore_of_the_right_size_does() {
+    for median in [0.02, 0.1, 0.2] {
+        let shares = over_seeds(|seed| {
+            let world = worlds::brown_out(seed, median, 2.0);
+            let [guarded, plain, semaphore] =
+                [Model::Guarded, Model::Plain, Model::Semaphore(20)].map(|m| m.play(&world).done());
+            assert!(plain < 0.2 * semaphore);
+            guarded / semaphore
+        });
+        at_most("completions missed", 1.0 - mean(&shares, |share| *share), 0.1);
+    }
+}
+
+#[test]
+fn a_slow_but_healthy_target_loses_nothing() {
+    for slowdown in [3.0, 10.0, 15.0] {
+        let runs =
+            over_seeds(|seed| Comparison::of_models(worlds::slow_but_healthy(seed, slowdown)));
+        assert!(runs.iter().all(|run| run.completions() >= 1.0), "{slowdown} times as slow");
+    }
+}
+
+#[test]
+fn a_burst_drains_through_a_proxy_that_sheds_with_a_bare_503() {
+    let run = Comparison::of_models(worlds::shedding_proxy(1));
+    assert!(run.plain.share_done() < 0.1);
+    assert_eq!(run.guarded.share_done(), 1.0);
+    at_most("requests a call", run.guarded.requests_per_done(), 1.05);
+}
+
+#[test]
+fn inside_a_function_no_more_requests_fail_than_with_the_plain_sdk() {
+    for (name, trouble) in downstream::TROUBLES {
+        let [guarded, plain] = [true, false].map(|guarded| trouble.play(1, guarded));
+        println!("{name}: {guarded:?} {plain:?}");
+        at_most(name, guarded.billed_seconds / plain.billed_seconds, 1.25);
+        assert_eq!(guarded.all, plain.all);
+        assert!(guarded.failed <= plain.failed, "{name}: {guarded:?}, and plain {plain:?}");
+    }
+}
