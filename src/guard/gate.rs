@@ -63,6 +63,7 @@ struct Waiter {
     waker: Option<Waker>,
     /// When it next asks to pass the limits that are not proven.
     asks_at: Option<Instant>,
+    has_asked: bool,
     /// The gate's count of calls served when it joined.
     served_before: u32,
     /// Whether it came to an open breaker, and so waits only while that holds calls.
@@ -83,6 +84,8 @@ pub(super) struct Gate {
     served: u32,
     /// Calls that have come and were not let through at once, less those that have since been sent.
     unsent: u64,
+    /// When a call last came to the queue for its first attempt.
+    joined_at: Instant,
     /// A recent moment, and the length of the queue then.
     mark: (Instant, usize),
     /// Until then, the calls of each priority that have deadlines are served newest first.
@@ -101,6 +104,7 @@ impl Gate {
             timer: Timer::default(),
             served: 0,
             unsent: 0,
+            joined_at: now,
             mark: (now, 0),
             overloaded_until: [now; LANES],
             shedding: Episode::default(),
@@ -142,12 +146,16 @@ impl Gate {
             };
             self.decide(lesser, Err(full), now);
         }
-        self.unsent += u64::from(!again);
+        if !again {
+            self.unsent += 1;
+            self.joined_at = now;
+        }
         self.watch_growth(terms, now);
         let waiter = Waiter {
             terms,
             waker: None,
             asks_at: terms.tolerance().filter(|_| terms.is_owed).map(|time| after(now, time)),
+            has_asked: false,
             served_before: self.served,
             is_held: !terms.waits_for_breaker && self.capacity.breaker.shut_until(now).is_some(),
         };
@@ -316,30 +324,42 @@ impl Gate {
         ticket?.ok()
     }
 
+    /// Whether calls have joined the queue well after this one began.
+    fn has_newer(&self, terms: Terms) -> bool {
+        terms.tolerance().is_some_and(|time| self.joined_at - terms.started > time)
+    }
+
     fn is_outranked(&self, priority: Priority) -> bool {
         self.queue.ends().is_some_and(|(front, _)| self.queue[front].terms.priority > priority)
     }
 
     /// Lets a waiter past the limits that are not proven, if they put its deadline at risk.
     fn ask_to_pass(&mut self, key: Key, now: Instant) {
-        let Waiter { terms, asks_at, served_before, .. } = self.queue[key];
+        let Waiter { terms, asks_at, has_asked, served_before, .. } = self.queue[key];
         let Some(deadline) = terms.deadline.filter(|_| asks_at.is_some_and(|at| at <= now)) else {
             return;
         };
-        let waited = now - terms.started;
         let served = self.served.wrapping_sub(served_before);
-        let to_drain = waited.as_secs_f64() * self.queue.len() as f64 / f64::from(served);
-        let is_at_risk =
-            !self.capacity.has_doubt() || to_drain > (deadline - now).as_secs_f64() / 2.0;
-        if is_at_risk
+        let to_drain =
+            (now - terms.started).as_secs_f64() * self.queue.len() as f64 / f64::from(served);
+        let spare =
+            before(deadline, self.capacity.latency.reserve(deadline - terms.started, true)) - now;
+        let is_in_burst = self.has_backlog() && !self.has_newer(terms);
+        let is_at_risk = to_drain > (deadline - now).as_secs_f64() / 2.0;
+        // A burst that passed a contended limit all at once would find no more room than one call.
+        let is_due = !self.capacity.has_doubt() || (is_at_risk && (has_asked || !is_in_burst));
+        if is_due
             && now < deadline
             && !self.is_outranked(terms.priority)
             && let Ok(ticket) = self.capacity.try_send(terms.request(), Pass::Unproven, now)
         {
             return self.decide(key, Ok(ticket), now);
         }
-        let jitter = self.capacity.roll();
-        self.queue[key].asks_at = Some(after(now, waited.mul_f64(jitter + 0.5)));
+        let longest = if is_in_burst { spare / 2 } else { 2 * (now - terms.started) };
+        let wait = longest.mul_f64(self.capacity.roll()).max(terms.tolerance().unwrap_or_default());
+        let waiter = &mut self.queue[key];
+        waiter.asks_at = Some(after(now, wait));
+        waiter.has_asked = true;
     }
 
     /// A queue that keeps growing will lose calls, and in order of arrival it delays all the others.
@@ -362,7 +382,8 @@ impl Gate {
     /// Sheds a waiter whose wait is in vain. If it is kept, returns when to look at it again.
     fn shed_or_keep(&mut self, key: Key, now: Instant) -> Option<Option<Instant>> {
         let Waiter { terms, is_held, .. } = self.queue[key];
-        let reserve = |at| self.capacity.latency.reserve(at - terms.started);
+        let has_newer = self.has_newer(terms);
+        let reserve = |at| self.capacity.latency.reserve(at - terms.started, has_newer);
         let last_start = terms.deadline.map(|at| before(at, reserve(at)));
         self.capacity.expire_breaker(now);
         let breaker = &self.capacity.breaker;

@@ -57,10 +57,11 @@ impl Latency {
 
     /// How much of its `allowance` a call must keep for the attempt rather than spend waiting.
     ///
-    /// A heavy tail puts `slow` far beyond what most calls need, so it takes half at most. Even the
-    /// mean leaves a tenth, since this call may be quicker than the others.
-    pub fn reserve(&self, allowance: Duration) -> Duration {
-        let slow = self.slow().unwrap_or_default().min(allowance / 2);
+    /// It keeps the mean, or enough for a slow attempt if newer calls could use the slot. A heavy tail
+    /// puts that far beyond what most calls need, so it takes half at most. Even the mean leaves a
+    /// tenth, since this call may be quicker than the others.
+    pub fn reserve(&self, allowance: Duration, has_newer: bool) -> Duration {
+        let slow = self.slow().filter(|_| has_newer).unwrap_or_default().min(allowance / 2);
         slow.max(self.mean().min(allowance - allowance / 10))
     }
 }
@@ -91,14 +92,14 @@ mod tests {
     fn a_heavy_tail_leaves_a_call_half_its_time_to_wait() {
         let latency = after_samples(&[5000, 10, 10, 10, 10]);
         assert!(latency.slow() > Some(Duration::from_secs(4)));
-        assert_eq!(latency.reserve(Duration::from_secs(4)), Duration::from_secs(2));
+        assert_eq!(latency.reserve(Duration::from_secs(4), true), Duration::from_secs(2));
     }
 
     #[test]
     fn a_call_that_usually_needs_most_of_its_time_keeps_that() {
         let second = Duration::from_secs(1);
-        assert_eq!(after_samples(&[750]).reserve(second).as_millis(), 750);
-        assert_eq!(after_samples(&[5000]).reserve(second).as_millis(), 900);
+        assert_eq!(after_samples(&[750]).reserve(second, true).as_millis(), 750);
+        assert_eq!(after_samples(&[5000]).reserve(second, false).as_millis(), 900);
     }
 
     #[test]

@@ -19,9 +19,17 @@ pub(super) struct Setbacks {
     pub history: History,
     pub errors: u32,
     pub throttles: Throttles,
-    /// What the call has paid for its next attempt. The plain SDK would make that attempt too.
+    /// What the call has paid for its next attempt.
     pub deposit: Option<Deposit>,
     schedule: Option<Delays>,
+}
+
+impl Setbacks {
+    /// Whether the plain SDK would make the next attempt. An attempt that only found a limit of
+    /// the guard's does not count as one.
+    pub fn is_owed(&self) -> bool {
+        self.deposit.is_some() || (self.errors == 0 && self.throttles.unexplained == 0)
+    }
 }
 
 impl Run {

@@ -272,7 +272,7 @@ impl Run {
             priority: self.priority.unwrap_or_default(),
             waits_for_breaker: self.waits_for_breaker,
             history: setbacks.map_or(History::None, |setbacks| setbacks.history),
-            is_owed: setbacks.is_none_or(|setbacks| setbacks.deposit.is_some()),
+            is_owed: setbacks.is_none_or(Setbacks::is_owed),
             is_backlog: self.is_backlog,
             goes_first: setbacks.is_some_and(|setbacks| setbacks.throttles.goes_first()),
         }

@@ -20,7 +20,7 @@ const ALONE: Backoff = Backoff { base: Duration::from_millis(800), cap: Duration
 #[derive(Default)]
 pub(super) struct Throttles {
     /// Those that no limit of the guard's explains.
-    unexplained: u32,
+    pub unexplained: u32,
     /// The time that the call has backed off for.
     backed_off: Duration,
     /// How many calls had come to the guard by the first throttle.
