@@ -4,6 +4,8 @@
 
 #[path = "../tests/scenario/mod.rs"]
 mod scenario;
+#[path = "scenarios/worlds.rs"]
+mod worlds;
 
 use scenario::downstream::{self, Cost, Sickness};
 use scenario::side::{Line, Ran, Traffic};
@@ -17,6 +19,7 @@ fn main() {
     if wanted("real") {
         real_clock();
     }
+    worlds::print(wanted);
     println!();
     side_line(wanted);
     println!();

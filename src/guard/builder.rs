@@ -91,7 +91,7 @@ impl<T> Builder<T> {
     }
 
     /// How long a call waits on a target that makes no progress. The default is a minute for a
-    /// call with no deadline, its deadline for one that has it, and 1 s in a
+    /// call with no deadline, its deadline for one that has it, and 7 s in a
     /// [scoped handler](crate::handler::scoped).
     ///
     /// An attempt in flight counts as progress for 30 minutes, which is how long a Lambda function
@@ -102,14 +102,15 @@ impl<T> Builder<T> {
     }
 
     /// How many attempts a call may make, the first included. Throttled attempts are not counted.
-    /// The default is 3.
+    /// The default is 3, or as many as an attached client's own settings allow if that is more.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.settings.values.max_attempts = Some(attempts);
         self
     }
 
     /// A retry waits a random time below a ceiling that starts at `base` and doubles up to `cap`.
-    /// The defaults are 100 ms and 20 s.
+    /// The defaults are 50 ms and 20 s. After a throttle the ceiling starts no lower than 800 ms,
+    /// unless the call returns to a queue, and ends no higher than 5 s.
     pub fn backoff(mut self, base: Duration, cap: Duration) -> Self {
         (self.settings.values.backoff_base, self.settings.values.backoff_cap) = (base, cap);
         self
@@ -140,8 +141,8 @@ impl<T> Builder<T> {
         self
     }
 
-    /// All calls share a budget of `reserve` retries, to which each success adds `ratio` of one.
-    /// The defaults are 100 and 0.2.
+    /// All calls share a budget of `reserve` retries after faults, to which each success adds
+    /// `ratio` of one. The [default](crate::manual::settings) follows the SDK's retry quota.
     pub fn retry_budget(mut self, reserve: u32, ratio: f64) -> Self {
         self.settings.values.retry_reserve = Some(reserve);
         self.settings.values.retry_ratio = Some(ratio);
@@ -168,15 +169,16 @@ impl<T> Builder<T> {
         self
     }
 
-    /// The breaker opens after this many faults in a row, or as many as there are calls in flight
-    /// if that is more. The default is 5.
+    /// The breaker opens after this many attempts in a row have met faults, and refuses calls at once.
+    /// By [default](crate::manual::guard#the-circuit-breaker) it judges by how usual faults are, and
+    /// waits out a blip.
     pub fn breaker_faults(mut self, faults: u32) -> Self {
         self.settings.values.breaker_faults = Some(faults);
         self
     }
 
-    /// The breaker also opens when faults reach `ratio` in a moving average over about `window`
-    /// calls, or over twice the calls in flight if that is more. The defaults are 0.5 and 50.
+    /// The breaker opens when faults reach `ratio` in a moving average over about `window` attempts,
+    /// and refuses calls at once. This replaces the default rule.
     pub fn breaker_ratio(mut self, ratio: f64, window: u32) -> Self {
         self.settings.values.breaker_ratio = Some(ratio);
         self.settings.values.breaker_window = Some(window);
@@ -184,7 +186,8 @@ impl<T> Builder<T> {
     }
 
     /// The longest that the breaker stays open before its first probe. Failed probes stretch it up
-    /// to fourfold. The default is 1 s.
+    /// to fourfold. By default it holds calls and probes quickly for a second, and with a stated
+    /// threshold the cool-down is 1 s.
     pub fn breaker_cool_down(mut self, time: Duration) -> Self {
         self.settings.values.breaker_cool_down = Some(time);
         self

@@ -10,11 +10,11 @@ use super::{ErrorKind, Throttle};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
-    /// The breaker opened, and probes after this long.
+    /// The breaker began to refuse calls, and probes after this long.
     BreakerOpened(Duration),
     /// A probe failed. The breaker probes again after this long.
     ProbeFailed(Duration),
-    /// A probe succeeded.
+    /// The breaker no longer refuses calls.
     BreakerClosed,
     /// The target throttled a call, for the first time in a minute or more.
     ThrottlingBegan(Throttle),
@@ -55,7 +55,7 @@ pub enum BreakerState {
     Closed,
     /// Calls are refused for this much longer, or until a probe in flight succeeds.
     Open(Duration),
-    /// The next call goes through as a probe, or waits for one that has.
+    /// Calls wait for a probe, or the next goes through as one.
     HalfOpen,
 }
 
@@ -67,7 +67,7 @@ pub struct Stats {
     pub in_flight: u32,
     /// Calls in the queue.
     pub waiting: usize,
-    /// The present concurrency limit.
+    /// The present concurrency limit. New calls pass a learned one while it is in doubt.
     pub concurrency: u32,
     /// The present limit in calls a second, learned or stated, if there is one.
     pub rate: Option<f64>,

@@ -8,12 +8,12 @@ use super::ErrorKind;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Throttle {
-    /// Too many calls at once. The guard lowers its concurrency limit.
+    /// Too many calls at once. If that keeps happening, the guard lowers its concurrency limit.
     Concurrency,
     /// Too many calls at once to all the targets that share a quota. The guard's
     /// [parent](crate::SharedBudget) lowers its limit, or else the guard its own.
     Account,
-    /// Too many calls a second. The guard paces its calls.
+    /// Too many calls a second. If that keeps happening, the guard paces its calls.
     Rate,
     /// Too many calls for this one key. The call backs off alone.
     Key,
@@ -28,7 +28,8 @@ pub enum Throttle {
 /// | [`throttled`](Self::throttled) | While the deadline or patience lasts | Concurrency or rate |
 /// | [`not_run`](Self::not_run) | With backoff, from the retry budget | The breaker |
 /// | [`may_have_run`](Self::may_have_run) | The same, if the call is repeatable | The breaker |
-/// | [`failed`](Self::failed) | Only with [`retry_failed`](crate::Builder::retry_failed) | The breaker, if nearly all calls fail |
+/// | [`lost_connection`](Self::lost_connection) | The same | The breaker, after 256 in a row |
+/// | [`failed`](Self::failed) | Only with [`retry_failed`](crate::Builder::retry_failed) | The breaker, after 100 in a row |
 /// | [`permanent`](Self::permanent) | No | Only that the target is up |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -85,7 +86,7 @@ impl Verdict {
         Self::new(Class::NotRun)
     }
 
-    /// A fault that leaves the outcome unknown, such as a reset connection or a 500.
+    /// A fault that leaves the outcome unknown, such as a timeout or a 500.
     pub const fn may_have_run() -> Self {
         Self::new(Class::MayHaveRun)
     }

@@ -45,6 +45,16 @@ fn random_worlds_meet_their_targets() {
 }
 
 #[test]
+fn random_bursts_complete_more_than_with_the_plain_sdk() {
+    let runs: Vec<_> =
+        (0..50).map(|seed| Comparison::of_models(worlds::random_burst(seed))).collect();
+    assert!(
+        mean(&runs, |run| run.guarded.share_done()) > mean(&runs, |run| run.plain.share_done())
+    );
+    assert!(runs.iter().filter(|run| run.completions() < 0.98).count() <= 3);
+}
+
+#[test]
 fn in_a_brown_out_it_completes_what_a_semaphore_of_the_right_size_does() {
     for median in [0.02, 0.1, 0.2] {
         let shares = over_seeds(|seed| {

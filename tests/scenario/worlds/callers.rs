@@ -15,6 +15,9 @@ use super::{Api, Call, Caller, Played, World, secs};
 pub enum Model {
     /// The SDK's retry rules.
     Plain,
+    /// The same with other jitter, which shows how much of a difference is chance.
+    #[allow(dead_code, reason = "only the benchmark reports that")]
+    PlainAgain,
     /// A guard as `attach!` makes it.
     Guarded,
     /// A semaphore of this size, which sheds a call that has waited for half of its time.
@@ -38,8 +41,11 @@ struct Process {
 impl Model {
     pub fn play(self, world: &World) -> Played {
         world.play(|service, number| {
+            if self == Self::PlainAgain {
+                fastrand::seed(!world.seed);
+            }
             let client = match (self, number) {
-                (Self::Plain, _) | (_, None) => Client::Plain(Sdk::new()),
+                (Self::Plain | Self::PlainAgain, _) | (_, None) => Client::Plain(Sdk::new()),
                 (Self::Semaphore(slots), _) => Client::Semaphore(Arc::new(Semaphore::new(slots))),
                 (Self::Guarded, Some(number)) => {
                     let settings = Settings::builder()

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use callers::Model;
 pub use named::{brown_out, named, shedding_proxy, slow_but_healthy};
-pub use random::random;
+pub use random::{random, random_burst};
 pub use service::{Answer, Running, Service};
 pub use target::Comparison;
 use tokio::time::{Instant, sleep_until};

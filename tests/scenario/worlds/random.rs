@@ -77,3 +77,14 @@ pub fn random(seed: u64) -> World {
         sometimes(rng, 0.1, 1.0..lasts / 2.0).map(|out| lasts / 4.0..lasts / 4.0 + out);
     World { seed, api, clients: one_of(rng, &[1, 1, 1, 3, 10, 20]), traffic, service }
 }
+
+/// The same service and rival, where the calls are one burst on new guards and nothing else.
+pub fn random_burst(seed: u64) -> World {
+    let mut world = random(seed);
+    let at_once = spread(&mut Rng::with_seed(seed), 300.0..2000.0) as usize;
+    let burst = Traffic { starts: 1.0, at_once, per_second: 0.0, ..world.traffic[0] };
+    let rivals = world.traffic.iter().filter(|traffic| traffic.is_rival);
+    world.traffic = rivals.map(|rival| Traffic { lasts: 10.0, ..*rival }).chain([burst]).collect();
+    world.service.outage = None;
+    world
+}
