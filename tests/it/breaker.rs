@@ -116,7 +116,7 @@ async fn stated_thresholds_are_kept_to_the_letter() {
         (guard().breaker_ratio(0.3, 10), &[Ok(()), FAULT], 10),
         (guard().breaker_cool_down(secs(9)), &[FAULT], 5),
     ] {
-        let guard = builder.max_attempts(1).build().unwrap();
+        let guard = builder.max_attempts(1).concurrency(20..=20).build().unwrap();
         let _long = join_all((0..10).map(|_| start(call(&guard, secs(999), Ok(()))))).await;
         for result in results.iter().cycle().take(attempts) {
             assert_eq!(guard.stats().breaker, BreakerState::Closed);
