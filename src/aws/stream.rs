@@ -114,7 +114,7 @@ impl Intake {
         }
         match stats.breaker {
             _ if now - *self.open_since.get_or_insert(now) >= patience => usual,
-            BreakerState::HalfOpen => usual.min(under_way + 1),
+            BreakerState::HalfOpen if stats.waiting == 0 => usual.min(under_way + 1),
             _ => 0,
         }
     }

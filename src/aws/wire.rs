@@ -5,7 +5,6 @@ use std::time::Duration;
 use aws_smithy_runtime::client::retries::classifiers::run_classifiers_on_ctx;
 use aws_smithy_runtime_api::client::interceptors::context::InterceptorContext;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
-use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_runtime_api::client::retries::classifiers::{
     ClassifyRetry, RetryAction, RetryReason,
 };
@@ -56,11 +55,7 @@ pub(super) fn verdict(
             Some(_) if error.is_timeout_error() => Verdict::not_run().quiet(),
             Some(_) => Verdict::permanent().quiet(),
             None if never_connected(error) => Verdict::not_run(),
-            None if lost_connection(error)
-                || error.as_connector_error().is_some_and(ConnectorError::is_io) =>
-            {
-                Verdict::lost_connection()
-            }
+            None if lost_connection(error) => Verdict::lost_connection(),
             None => Verdict::may_have_run(),
         });
     };

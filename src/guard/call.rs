@@ -14,7 +14,7 @@ use super::{Error, Guard, Priority, Verdict};
 /// # Cancel safety
 ///
 /// Dropping it at any point frees its place in the queue or its slot, and teaches the guard
-/// nothing. An attempt in flight is dropped with it, and may still run at the target.
+/// nothing of the target. An attempt in flight is dropped with it, and may still run at the target.
 #[pin_project]
 #[must_use = "a call does nothing unless it is awaited"]
 pub struct Call<Op, Fut, E, C = fn(&E) -> Verdict> {

@@ -17,10 +17,11 @@ pub(crate) fn never_connected(error: &(dyn Error + 'static)) -> bool {
 pub(crate) fn lost_connection(error: &(dyn Error + 'static)) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     causes(error).any(|cause| {
-        let hyper = cause.downcast_ref::<hyper_util::client::legacy::Error>();
+        let hyper = cause.downcast_ref::<hyper::Error>();
         let io = cause.downcast_ref::<io::Error>().map(io::Error::kind);
-        hyper.is_some_and(|error| !error.is_connect())
-            || matches!(io, Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof))
+        hyper.is_some_and(|error| {
+            error.is_incomplete_message() || error.is_closed() || error.is_canceled()
+        }) || matches!(io, Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof))
     })
 }
 

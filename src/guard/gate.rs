@@ -25,6 +25,9 @@ const LONGEST_RUN: Duration = Duration::from_secs(1800);
 pub(super) struct Terms {
     pub started: Instant,
     pub deadline: Option<Instant>,
+    /// When the call is expected to end: at its deadline, or when callers have been dropping theirs.
+    /// The gate fills this in.
+    pub expected_end: Option<Instant>,
     pub patience: Option<Duration>,
     pub priority: Priority,
     pub waits_for_breaker: bool,
@@ -44,7 +47,7 @@ impl Terms {
 
     /// How long the call waits for a limit that is not proven.
     fn tolerance(&self) -> Option<Duration> {
-        self.deadline.map(|at| tolerance(at - self.started))
+        self.expected_end.map(|at| tolerance(at - self.started))
     }
 }
 
@@ -86,6 +89,8 @@ pub(super) struct Gate {
     unsent: u64,
     /// When a call last came to the queue for its first attempt.
     joined_at: Instant,
+    /// When a call with no deadline was last dropped, and after how long.
+    dropped: Option<(Instant, Duration)>,
     /// A recent moment, and the length of the queue then.
     mark: (Instant, usize),
     /// Until then, the calls of each priority that have deadlines are served newest first.
@@ -105,6 +110,7 @@ impl Gate {
             served: 0,
             unsent: 0,
             joined_at: now,
+            dropped: None,
             mark: (now, 0),
             overloaded_until: [now; LANES],
             shedding: Episode::default(),
@@ -121,6 +127,7 @@ impl Gate {
 
     /// A call wants to make an attempt. One that has made an attempt before goes to the front.
     pub fn enter(&mut self, terms: Terms, waker: &Waker, now: Instant) -> Admission {
+        let terms = self.with_expected_end(terms, now);
         if self.capacity.is_counting_time(now) {
             self.capacity.catch_up();
             self.capacity.expire_breaker(now);
@@ -181,15 +188,33 @@ impl Gate {
         }
         let decision = self.queue.remove(key).expect("a waiter out of line has its answer");
         self.dispatch(now);
+        self.hand_timer_on();
         Admission::Decided(decision)
     }
 
     /// A waiter was dropped. Whatever it had been granted goes to the next.
     pub fn leave(&mut self, key: Key, now: Instant) {
+        if self.queue.is_in_line(key) && self.queue[key].terms.deadline.is_none() {
+            let Terms { priority, started, .. } = self.queue[key].terms;
+            self.on_overload(priority, after(now, now - started));
+        }
         match self.queue.remove(key) {
             Some(Ok(ticket)) => drop(self.finish(ticket, Outcome::Dropped, now)),
             _ => self.dispatch(now),
         }
+        self.hand_timer_on();
+    }
+
+    /// A call with no deadline was dropped at this `age`. Its caller may have a timeout of its own, so
+    /// for a while the gate expects as much of the others. It sheds none of them for it.
+    pub fn on_dropped(&mut self, age: Duration, now: Instant) {
+        self.dropped = Some((now, age));
+    }
+
+    pub fn with_expected_end(&self, terms: Terms, now: Instant) -> Terms {
+        let timeout = self.dropped.filter(|(at, _)| now - *at < MEMORY);
+        let guess = timeout.map(|(_, age)| after(terms.started, age)).filter(|end| now < *end);
+        Terms { expected_end: terms.deadline.or(guess), ..terms }
     }
 
     /// Ends an attempt that succeeded, if that wakes nobody, and says whether it has. It is the
@@ -220,7 +245,7 @@ impl Gate {
     /// Lets through every waiter that there is room for.
     pub fn dispatch(&mut self, now: Instant) {
         while let Some((front, back)) = self.queue.ends() {
-            let timed = |key| self.queue[key].terms.deadline.is_some();
+            let timed = |key| self.queue[key].terms.expected_end.is_some_and(|at| now < at);
             let priority = self.queue[front].terms.priority;
             let is_overloaded =
                 now < self.overloaded_until[priority as usize] && timed(front) && timed(back);
@@ -324,6 +349,17 @@ impl Gate {
         ticket?.ok()
     }
 
+    /// The timer may be on the runtime of a waiter that has left, which nobody need drive any longer.
+    /// Another waiter moves it to its own when it is polled.
+    fn hand_timer_on(&mut self) {
+        let Some((front, back)) = self.queue.ends().filter(|_| self.timer.has_moved) else {
+            return;
+        };
+        for key in [front, back] {
+            self.capacity.wakers.extend(self.queue[key].waker.take());
+        }
+    }
+
     /// Whether calls have joined the queue well after this one began.
     fn has_newer(&self, terms: Terms) -> bool {
         terms.tolerance().is_some_and(|time| self.joined_at - terms.started > time)
@@ -336,7 +372,11 @@ impl Gate {
     /// Lets a waiter past the limits that are not proven, if they put its deadline at risk.
     fn ask_to_pass(&mut self, key: Key, now: Instant) {
         let Waiter { terms, asks_at, has_asked, served_before, .. } = self.queue[key];
-        let Some(deadline) = terms.deadline.filter(|_| asks_at.is_some_and(|at| at <= now)) else {
+        if asks_at.is_none_or(|at| now < at) {
+            return;
+        }
+        let Some(deadline) = terms.expected_end.filter(|end| now < *end) else {
+            self.queue[key].asks_at = None;
             return;
         };
         let served = self.served.wrapping_sub(served_before);
@@ -346,12 +386,14 @@ impl Gate {
             before(deadline, self.capacity.latency.reserve(deadline - terms.started, true)) - now;
         let is_in_burst = self.has_backlog() && !self.has_newer(terms);
         let is_at_risk = to_drain > (deadline - now).as_secs_f64() / 2.0;
-        // A burst that passed a contended limit all at once would find no more room than one call.
-        let is_due = !self.capacity.has_doubt() || (is_at_risk && (has_asked || !is_in_burst));
+        let is_ramping = self.capacity.is_ramping();
+        // A contended target has little room at any one moment, so a burst spreads out its attempts.
+        let is_due = is_ramping || (is_at_risk && (has_asked || !is_in_burst));
+        // A steady stream gives a new limit time to prove itself. A burst could be lost whole by then.
+        let pass = if is_ramping || is_in_burst { Pass::Unproven } else { Pass::Doubted };
         if is_due
-            && now < deadline
             && !self.is_outranked(terms.priority)
-            && let Ok(ticket) = self.capacity.try_send(terms.request(), Pass::Unproven, now)
+            && let Ok(ticket) = self.capacity.try_send(terms.request(), pass, now)
         {
             return self.decide(key, Ok(ticket), now);
         }
@@ -365,8 +407,10 @@ impl Gate {
     /// A queue that keeps growing will lose calls, and in order of arrival it delays all the others.
     fn watch_growth(&mut self, terms: Terms, now: Instant) {
         let (marked_at, length) = self.mark;
-        let period = terms.tolerance().map(|time| time.min(BLIP / 4));
-        let Some(period) = period.filter(|period| now - marked_at >= *period) else { return };
+        let period = terms.tolerance().unwrap_or(BLIP).min(BLIP / 4);
+        if now - marked_at < period {
+            return;
+        }
         if length > 0 && self.queue.len() > length {
             self.on_overload(terms.priority, after(now, 2 * period));
         }
@@ -388,7 +432,12 @@ impl Gate {
         self.capacity.expire_breaker(now);
         let breaker = &self.capacity.breaker;
         let hold_until = breaker.hold_until().filter(|end| is_held && now < *end);
-        let stop = if let Some(until) = breaker.refuses_until(now).filter(|_| is_held) {
+        let outlasts_patience = |until: &Instant| {
+            !terms.waits_for_breaker && terms.patience.is_some_and(|time| *until - now > time)
+        };
+        let refused =
+            breaker.refuses_until(now).filter(|until| is_held || outlasts_patience(until));
+        let stop = if let Some(until) = refused {
             breaker_open(until - now)
         } else if last_start.is_some_and(|at| at <= now) {
             // Order of arrival is failing. It gets another chance once shedding has stopped for as

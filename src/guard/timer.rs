@@ -12,6 +12,8 @@ use tokio::task::AbortHandle;
 pub(super) struct Timer {
     /// That of the last waiter to be polled.
     runtime: Option<Handle>,
+    /// Whether waiters have come from more than one runtime.
+    pub has_moved: bool,
     rings_at: Option<Instant>,
     /// Whether a task has yet to be started for `rings_at`.
     is_pending: bool,
@@ -32,7 +34,7 @@ impl Timer {
     pub fn use_current_runtime(&mut self) {
         let Ok(current) = Handle::try_current() else { return };
         if self.runtime.as_ref().is_none_or(|runtime| runtime.id() != current.id()) {
-            self.runtime = Some(current);
+            self.has_moved |= self.runtime.replace(current).is_some();
             // The last runtime may no longer be driven.
             self.is_pending = self.rings_at.is_some();
         }

@@ -13,7 +13,7 @@ use crate::guard::now;
 use crate::policy::after;
 
 /// Waiting in a function is billed and holds a slot, so a stalled target gets only as long as the
-/// SDK's retries can take: three backoffs of up to 1, 2 and 4 s.
+/// SDK's retries to DynamoDB can take: three backoffs of up to 1, 2 and 4 s.
 const PATIENCE: Duration = Duration::from_secs(7);
 
 /// By default the margin is this share of the time left, up to `LONGEST_MARGIN`.

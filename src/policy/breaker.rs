@@ -97,10 +97,15 @@ impl Breaker {
         self.open.as_ref().map(|open| open.hold_until)
     }
 
-    /// Closes the breaker if time alone has shown that it should.
+    /// Makes the change that time alone has brought, if any.
     pub fn on_time(&mut self, now: Instant) -> Option<Change> {
-        let closes_at = self.closes_at(self.open.as_ref()?);
-        if closes_at <= now { self.close() } else { None }
+        if self.closes_at(self.open.as_ref()?) <= now {
+            return self.close();
+        }
+        // The probes of a target that hangs have not failed yet when calls stop waiting for them.
+        let until = self.refuses_until(now)?;
+        let was_refusing = std::mem::replace(&mut self.open.as_mut()?.is_refusing, true);
+        (!was_refusing).then(|| Change::Opened(until - now))
     }
 
     /// An attempt goes. If it is a probe, calls wait for it for as long as a success `takes`.
@@ -228,8 +233,8 @@ impl Breaker {
 
 /// The time until the next probe. Half is jitter, so that a fleet probes apart.
 ///
-/// By default it grows by a quarter with each probe, and stays below the 3 s for which a target that
-/// has recovered may be refused. An outage of half a minute then takes some thirty probes.
+/// By default it grows by a quarter with each probe, up to 2.5 s, so that a target that has recovered
+/// is never refused for long. An outage of half a minute then takes some thirty probes.
 fn interval(cool_down: Option<Duration>, probes: u32, jitter: f64) -> Duration {
     let longest = match cool_down {
         Some(base) => Backoff { base, cap: base.saturating_mul(4) }.ceiling(probes),
@@ -292,6 +297,18 @@ mod tests {
         assert!(rig.breaker.refuses_until(rig.now).is_some());
         let last = (0..50).filter_map(|_| rig.probe_in_vain()).last();
         assert_eq!(last, Some(Change::ProbeFailed(SECOND * 5 / 2)));
+    }
+
+    #[test]
+    fn it_says_so_when_it_refuses_calls_because_probes_hang() {
+        let mut rig = Rig::tripped(None);
+        rig.breaker.slowest_harm = 5 * SECOND;
+        while rig.breaker.refuses_until(rig.now).is_none() {
+            assert_eq!(rig.breaker.on_time(rig.now), None);
+            rig.send();
+        }
+        assert!(matches!(rig.breaker.on_time(rig.now), Some(Change::Opened(_))));
+        assert_eq!(rig.breaker.on_time(rig.now), None);
     }
 
     #[test]

@@ -1,23 +1,21 @@
 //! The retry budget: successes pay for retries, so a sick target never meets a storm of them.
 //!
-//! By default it is the SDK's retry quota, so that we get our share beside an SDK client and no
-//! more. A call gets back the price of its last retry when it ends, and loses that of earlier ones.
+//! By default it follows the SDK's retry quota, so that we get our share beside an SDK client.
+//! A retry is free if any call succeeds before the next retry is asked for.
 
 /// The retries in hand, and the share of one that a success earns. The SDK has the same.
 pub(crate) const DEFAULT: (u32, f64) = (100, 0.2);
 
-/// The price of a retry after a fault, where one after a throttle costs 1. The SDK asks 2.8,
-/// but backs off from DynamoDB for half the time, and so gets its deposits back sooner.
+/// The price of a retry after a fault, where one after a throttle costs 1. The SDK asks 2.8, and
+/// asking less keeps chance from putting us behind it.
 const FAULT_PRICE: f64 = 2.0;
-
-/// What a call has paid for its latest retry, and gets back when it ends.
-#[derive(Debug, Default)]
-#[must_use]
-pub(crate) struct Deposit(f64);
 
 #[derive(Debug)]
 pub(crate) struct RetryBudget {
     shared: Balance,
+    /// The price of the latest retry, until a success refunds it.
+    refundable: f64,
+    /// For retries that the SDK would not make.
     extra: Balance,
     /// A budget that the user has stated. It alone pays for retries after faults, and refunds none.
     stated: Option<Balance>,
@@ -34,27 +32,34 @@ impl RetryBudget {
     pub fn new(stated: Option<(u32, f64)>) -> Self {
         let (reserve, ratio) = DEFAULT;
         let extra = Balance::full((reserve / 10, ratio / 10.0));
-        Self { shared: Balance::full(DEFAULT), extra, stated: stated.map(Balance::full) }
+        Self {
+            shared: Balance::full(DEFAULT),
+            refundable: 0.0,
+            extra,
+            stated: stated.map(Balance::full),
+        }
     }
 
     #[inline]
     pub fn on_success(&mut self) {
-        self.shared.add(self.shared.ratio);
+        if self.shared.retries < self.shared.reserve {
+            self.shared.add(self.shared.ratio + std::mem::take(&mut self.refundable));
+        }
         self.extra.add(self.extra.ratio);
         if let Some(stated) = &mut self.stated {
             stated.add(stated.ratio);
         }
     }
 
-    pub fn pay_after_fault(&mut self) -> Option<Deposit> {
+    pub fn pay_after_fault(&mut self) -> bool {
         match &mut self.stated {
-            Some(stated) => stated.take(1.0).then(Deposit::default),
-            None => self.shared.take(FAULT_PRICE).then_some(Deposit(FAULT_PRICE)),
+            Some(stated) => stated.take(1.0),
+            None => self.pay(FAULT_PRICE),
         }
     }
 
-    pub fn pay_after_throttle(&mut self) -> Option<Deposit> {
-        self.shared.take(1.0).then_some(Deposit(1.0))
+    pub fn pay_after_throttle(&mut self) -> bool {
+        self.pay(1.0)
     }
 
     /// Pays for a retry that the SDK would not make. Such retries go on while half of them succeed.
@@ -71,8 +76,12 @@ impl RetryBudget {
         self.shared.retries < 2.0 * FAULT_PRICE
     }
 
-    pub fn refund(&mut self, deposit: Deposit) {
-        self.shared.add(deposit.0);
+    fn pay(&mut self, price: f64) -> bool {
+        let is_paid = self.shared.take(price);
+        if is_paid {
+            self.refundable = price;
+        }
+        is_paid
     }
 }
 
@@ -103,7 +112,7 @@ mod tests {
     use super::*;
 
     fn drain(budget: &mut RetryBudget) -> usize {
-        std::iter::from_fn(|| budget.pay_after_fault()).count()
+        (0..1000).filter(|_| budget.pay_after_fault()).count()
     }
 
     #[test]
@@ -117,11 +126,11 @@ mod tests {
     }
 
     #[test]
-    fn only_the_default_budget_gives_a_deposit_back() {
-        for (stated, left) in [(None, 50), (Some((50, 0.2)), 49)] {
+    fn a_success_refunds_the_latest_retry_but_not_to_a_stated_budget() {
+        for (stated, left) in [(None, 48), (Some((50, 0.2)), 47)] {
             let mut budget = RetryBudget::new(stated);
-            let deposit = budget.pay_after_fault().unwrap();
-            budget.refund(deposit);
+            assert!((0..3).all(|_| budget.pay_after_fault()));
+            budget.on_success();
             assert_eq!(drain(&mut budget), left);
         }
     }
@@ -130,7 +139,7 @@ mod tests {
     fn throttles_and_extra_retries_never_touch_a_stated_budget() {
         let mut budget = RetryBudget::new(Some((3, 0.2)));
         assert_eq!((0..100).filter(|_| budget.pay_for_extra()).count(), 10);
-        assert_eq!(std::iter::from_fn(|| budget.pay_after_throttle()).count(), 100);
+        assert_eq!((0..1000).filter(|_| budget.pay_after_throttle()).count(), 100);
         assert_eq!(drain(&mut budget), 3);
     }
 }

@@ -21,6 +21,8 @@ const CHANGE: f64 = 1.4;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sample {
     pub sent_at: Instant,
+    /// Its place in the order of sending.
+    pub position: u64,
     pub took: Duration,
     /// When it would have timed out.
     pub cutoff: Option<Instant>,
@@ -74,7 +76,16 @@ struct Limit {
     round: Round,
     /// Only attempts that were sent from then on show its effect.
     since: Instant,
-    was_halved: bool,
+    step: Step,
+}
+
+/// How a limit came to be what it is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    /// The attempts that were in flight then can still refute it.
+    Started,
+    Adjusted,
+    Halved,
 }
 
 #[derive(Debug)]
@@ -82,7 +93,13 @@ pub(crate) struct Congestion {
     /// The round under way, whose load is still a sum.
     round: Round,
     samples: u32,
+    /// The least load among its samples.
+    least_load: f64,
+    /// Timeouts of attempts that were sent after every attempt that has succeeded.
     timeouts_in_a_row: u32,
+    last_success: u64,
+    /// Whether successes have been slow too. Timeouts that come with no warning are an outage.
+    has_slowed: bool,
     /// The quickest answer with no queue, and the load in the last round that had none.
     usual: Round,
     judged_at: Instant,
@@ -94,7 +111,10 @@ impl Congestion {
         Self {
             round: Round::EMPTY,
             samples: 0,
+            least_load: f64::INFINITY,
             timeouts_in_a_row: 0,
+            last_success: 0,
+            has_slowed: false,
             usual: Round::EMPTY,
             judged_at: now,
             state: State::Clear,
@@ -111,6 +131,13 @@ impl Congestion {
         }
     }
 
+    /// Drops a limit that has not been tested for a long time.
+    pub fn expire(&mut self, now: Instant) {
+        if now - self.judged_at > MEMORY {
+            self.state = State::Clear;
+        }
+    }
+
     /// `in_flight` is the present number.
     #[inline]
     pub fn on_sample(&mut self, sample: Sample, in_flight: u32) {
@@ -118,9 +145,13 @@ impl Congestion {
         let load = f64::from(sample.load);
         let refutes = |round: Round| !sample.timed_out && round.is_refuted_by(took, load);
         match self.state {
-            State::Capped { round, .. } if refutes(round) => self.state = State::Clear,
+            State::Capped { round, slots }
+                if refutes(round) || f64::from(in_flight) < slots / CHANGE =>
+            {
+                self.state = State::Clear;
+            }
             State::Limited(limit) if sample.sent_at < limit.since => {
-                if refutes(limit.round) {
+                if limit.step == Step::Started && refutes(limit.round) {
                     self.state = State::Clear;
                 }
                 return;
@@ -131,10 +162,15 @@ impl Congestion {
         if sample.timed_out && took < CHANGE * self.usual.quickest {
             return;
         }
-        self.timeouts_in_a_row =
-            if sample.timed_out { self.timeouts_in_a_row.saturating_add(1) } else { 0 };
+        if !sample.timed_out {
+            self.timeouts_in_a_row = 0;
+            self.last_success = self.last_success.max(sample.position);
+        } else if sample.position > self.last_success {
+            self.timeouts_in_a_row = self.timeouts_in_a_row.saturating_add(1);
+        }
         self.round.quickest = self.round.quickest.min(took);
         self.round.load += load;
+        self.least_load = self.least_load.min(load);
         self.samples += 1;
         // A round covers a quarter of the calls in flight, so that the load can change between two.
         if self.samples >= SAMPLES.max(sample.load / 4) {
@@ -150,17 +186,38 @@ impl Congestion {
             quickest: self.round.quickest.max(1e-3),
             load: self.round.load / f64::from(self.samples),
         };
+        // A queue answers in order. The calls of a burst that run side by side end in any order, and
+        // each round of them is slower than the last.
+        let is_in_order = self.least_load >= round.load / 2.0;
         self.round = Round::EMPTY;
+        self.least_load = f64::INFINITY;
         self.samples = 0;
         self.update_usual(round, now);
+        if self.timeouts_in_a_row < SAMPLES {
+            self.has_slowed = round.quickest >= CHANGE.powi(2) * self.usual.quickest;
+        }
         let most_timeouts = if self.slots().is_some() { SAMPLES } else { 3 * SAMPLES };
         self.state = match self.state {
             State::Limited(limit) => self.adjust(limit, round, allowed, now),
-            // The load goes back to the last that was served well. Any success refutes this.
-            _ if in_flight >= SAMPLES && self.timeouts_in_a_row >= most_timeouts => {
+            // The load goes back to the last that was served well. That was a mistake if any of the
+            // attempts now in flight succeeds.
+            _ if self.has_slowed
+                && in_flight >= SAMPLES
+                && self.timeouts_in_a_row >= most_timeouts =>
+            {
                 let hopeless = Round { quickest: f64::INFINITY, load: round.load / CHANGE };
-                limited(self.usual.load.min(round.load / 2.0), hopeless, now)
+                limited(
+                    self.usual.load.max(SAMPLES.into()).min(round.load / 2.0),
+                    hopeless,
+                    Step::Started,
+                    now,
+                )
             }
+            _ if !self.has_slowed || in_flight < SAMPLES => {
+                self.usual.load = round.load;
+                State::Clear
+            }
+            _ if !is_in_order => State::Clear,
             _ => self.watch(round, in_flight.into(), allowed, now),
         };
     }
@@ -179,10 +236,6 @@ impl Congestion {
 
     /// Looks for a queue while there is no limit.
     fn watch(&mut self, round: Round, in_flight: f64, allowed: Option<f64>, now: Instant) -> State {
-        if round.quickest < CHANGE.powi(2) * self.usual.quickest || in_flight < f64::from(SAMPLES) {
-            self.usual.load = round.load;
-            return State::Clear;
-        }
         match self.state {
             State::Slow(earlier) if round.load < earlier.load => State::Slow(round),
             State::Slow(earlier) if round.load < CHANGE * earlier.load => self.state,
@@ -195,14 +248,16 @@ impl Congestion {
                 }
             }
             State::Capped { round: earlier, slots }
-                if round.load < (CHANGE * earlier.load).min(slots - 1.0)
-                    && in_flight > slots / CHANGE =>
+                if round.load < (CHANGE * earlier.load).min(slots - 1.0) =>
             {
                 self.state
             }
-            State::Capped { round: earlier, .. } if round.has_kept_pace(earlier) => {
-                limited(round.load * self.headroom(round, allowed).clamp(0.5, 1.0), round, now)
-            }
+            State::Capped { round: earlier, .. } if round.has_kept_pace(earlier) => limited(
+                round.load * self.headroom(round, allowed).clamp(0.5, 1.0),
+                round,
+                Step::Started,
+                now,
+            ),
             _ => State::Slow(round),
         }
     }
@@ -214,14 +269,19 @@ impl Congestion {
             State::Clear
         } else if self.timeouts_in_a_row >= SAMPLES {
             // The target is still working off calls that have timed out.
-            limited(limit.slots.min(self.usual.load.max(limit.slots / 2.0)), round, now)
+            limited(
+                limit.slots.min(self.usual.load.max(limit.slots / 2.0)),
+                round,
+                Step::Adjusted,
+                now,
+            )
         } else if headroom * CHANGE >= 1.0 {
-            limited(limit.slots * headroom.sqrt(), round, now)
-        } else if limit.was_halved && round.quickest * CHANGE > limit.round.quickest {
+            limited(limit.slots * headroom.sqrt(), round, Step::Adjusted, now)
+        } else if limit.step == Step::Halved && round.quickest * CHANGE > limit.round.quickest {
             self.usual.quickest = round.quickest;
             State::Clear
         } else {
-            State::Limited(Limit { slots: limit.slots / 2.0, round, since: now, was_halved: true })
+            limited(limit.slots / 2.0, round, Step::Halved, now)
         }
     }
 
@@ -233,8 +293,8 @@ impl Congestion {
     }
 }
 
-fn limited(slots: f64, round: Round, now: Instant) -> State {
-    State::Limited(Limit { slots, round, since: now, was_halved: false })
+fn limited(slots: f64, round: Round, step: Step, now: Instant) -> State {
+    State::Limited(Limit { slots, round, since: now, step })
 }
 
 #[cfg(test)]
@@ -251,7 +311,8 @@ mod tests {
         for _ in 0..5000 {
             load = congestion.slots().unwrap_or(500).min(load + 1);
             let took = Duration::from_millis(millis(load).into());
-            let sample = Sample { sent_at: *now, took, cutoff: None, load, timed_out: false };
+            let sample =
+                Sample { sent_at: *now, position: 0, took, cutoff: None, load, timed_out: false };
             congestion.on_sample(sample, load + load / 2);
             *now += took / load;
         }

@@ -80,6 +80,10 @@ impl Limiter {
         if self.trust.allows(pass) { self.max } else { self.slots }
     }
 
+    pub fn is_ramping(&self) -> bool {
+        self.ceiling == 0
+    }
+
     pub fn is_doubted(&self) -> bool {
         self.trust.is_doubted()
     }
@@ -87,13 +91,13 @@ impl Limiter {
     /// Whether the last few steps all found room.
     #[cfg(feature = "lambda")]
     pub fn is_climbing(&self) -> bool {
-        self.slots < self.max && (self.ceiling == 0 || self.step > CLUSTER as u32)
+        self.slots < self.max && (self.is_ramping() || self.step > CLUSTER as u32)
     }
 
     /// Skips the first steps, unless a throttle has shown that there is no room for that.
     #[cfg(any(feature = "sqs", feature = "kinesis", feature = "dynamodb"))]
     pub fn start_at_least(&mut self, slots: u32) {
-        if self.ceiling == 0 && self.slots < slots {
+        if self.is_ramping() && self.slots < slots {
             self.slots = slots.min(self.max);
             self.step = self.slots;
         }
@@ -157,7 +161,7 @@ impl Limiter {
     #[inline]
     pub fn on_finished(&mut self, in_flight: u32, now: Instant) {
         if in_flight >= self.slots {
-            if self.ceiling == 0 {
+            if self.is_ramping() {
                 self.widen(SLOTS_PER_SUCCESS);
             } else if self.trust.is_doubted() {
                 self.surplus = self.surplus.min(1.0) + SURPLUS;

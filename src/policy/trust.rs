@@ -16,9 +16,8 @@ pub(crate) const CLUSTER: u64 = 4;
 /// delays a few calls, and each throttle in doubt of a true one wastes a request.
 const LONGEST_DOUBT: u32 = 4096;
 
-/// Under a limit in doubt, the calls in the queue may make this many more attempts for each
-/// success. They then keep their speed through noise of up to 28%, and clients that compete for
-/// one limit waste no more than this.
+/// Under a limit in doubt, the queue sends this many attempts more for each success. That makes up
+/// for random throttles on up to 28% of them, and bounds the waste where clients compete.
 pub(crate) const SURPLUS: f64 = 0.4;
 
 /// A call gives one part in so many of its time to a limit that is not proven.
@@ -83,14 +82,17 @@ pub(crate) enum Pass {
     None,
     /// Those in doubt.
     Doubted,
-    /// Also those that no throttle supports, such as the first ramp.
+    /// Also the first ramp, and a limit that has only just started.
     Unproven,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     Untested,
-    Trusted,
+    /// It holds new calls. It is proven once a try above it has been refused.
+    Trusted {
+        is_proven: bool,
+    },
     /// It gets another trial after so many throttles.
     Doubted(u32),
 }
@@ -120,7 +122,7 @@ impl Trust {
         match self.state {
             State::Untested => pass == Pass::Unproven,
             State::Doubted(_) => pass != Pass::None,
-            State::Trusted => false,
+            State::Trusted { is_proven } => pass == Pass::Unproven && !is_proven,
         }
     }
 
@@ -135,12 +137,13 @@ impl Trust {
 
     /// Sending below the limit drew no throttle, and trying above it drew one.
     pub fn on_borne_out(&mut self) {
+        self.state = State::Trusted { is_proven: true };
         self.doubt -= self.doubt.div_ceil(CLUSTER as u32);
     }
 
     /// The target has shown far more room than the limit allowed for.
     pub fn on_outgrown(&mut self) {
-        if self.state == State::Trusted {
+        if let State::Trusted { .. } = self.state {
             self.state = State::Untested;
         }
     }
@@ -150,14 +153,14 @@ impl Trust {
         self.throttled_at = Some(throttled.sent_at);
         let is_signal = throttled.is_clustered || (throttled.was_queued && !self.is_untested());
         let is_on_trial = match self.state {
-            State::Trusted if fit == Fit::Agrees => return Response::Confirm,
+            State::Trusted { .. } if fit == Fit::Agrees => return Response::Confirm,
             State::Doubted(left @ 1..) => {
                 self.state = State::Doubted(left - 1);
                 false
             }
-            State::Trusted => true,
+            State::Trusted { .. } => true,
             State::Untested | State::Doubted(0) if is_signal && fit != Fit::Hopeless => {
-                self.state = State::Trusted;
+                self.state = State::Trusted { is_proven: false };
                 return Response::Start;
             }
             State::Untested | State::Doubted(0) => is_signal,
@@ -212,9 +215,10 @@ mod tests {
     fn each_contradiction_puts_the_next_trial_further_off_until_the_limit_is_borne_out() {
         let mut trust = Trust::new();
         assert_eq!(throttle(&mut trust, Fit::Agrees), Response::Start);
-        assert!(!trust.allows(Pass::Unproven));
+        assert!(trust.allows(Pass::Unproven) && !trust.allows(Pass::Doubted));
         assert_eq!([(); 7].map(|()| doubt(&mut trust)), [4, 16, 64, 256, 1024, 4096, 4096]);
         (0..30).for_each(|_| trust.on_borne_out());
+        assert!(!trust.allows(Pass::Unproven));
         assert_eq!(doubt(&mut trust), 4);
     }
 

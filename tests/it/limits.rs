@@ -108,17 +108,18 @@ async fn waiters_that_are_never_polled_again_stall_nobody() {
 }
 
 #[test]
-fn a_waiter_is_served_after_the_runtime_of_a_later_one_has_shut_down() {
+fn a_waiter_is_served_when_the_runtime_of_a_later_one_is_idle_or_gone() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let (lasting, passing) = (runtime(), runtime());
-    let guard = guard().rate(Rate::new(1, ms(50))).patience(secs(3600)).build().unwrap();
-    let mut waiter = lasting.block_on(async {
-        call(&guard, ms(0), Ok(())).await.unwrap();
-        start(call(&guard, ms(0), Ok(()))).await
-    });
-    drop(passing.block_on(start(call(&guard, ms(0), Ok(())))));
-    drop(passing);
-    lasting.block_on(async { timeout(secs(60), &mut waiter).await }).unwrap().unwrap().unwrap();
+    for is_gone in [false, true] {
+        let (lasting, passing) = (runtime(), runtime());
+        let guard = guard().rate(Rate::new(1, ms(50))).patience(secs(3600)).build().unwrap();
+        lasting.block_on(call(&guard, ms(0), Ok(()))).unwrap();
+        let waiter = lasting.spawn(call(&guard, ms(0), Ok(())));
+        lasting.block_on(tokio::task::yield_now());
+        passing.block_on(async { poll!(Box::pin(call(&guard, ms(0), Ok(())))).is_pending() });
+        let _idle = (!is_gone).then_some(passing);
+        lasting.block_on(async { timeout(secs(60), waiter).await }).unwrap().unwrap().unwrap();
+    }
 }
 
 #[tokio::test(start_paused = true)]

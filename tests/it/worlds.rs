@@ -21,7 +21,7 @@ fn the_named_worlds_meet_their_targets_through_the_real_sdk() {
         let off_by =
             |of: fn(&worlds::Played) -> f64| (of(&model) / of(&comparison.plain) - 1.0).abs();
         at_most(name, off_by(worlds::Played::done), 0.03);
-        at_most(name, off_by(worlds::Played::requests_per_done), 0.1);
+        at_most(name, off_by(worlds::Played::requests_per_done), 0.06);
     }
 }
 

@@ -173,6 +173,11 @@ fn a_throttled_call_gets_the_slot_that_is_left() {
         let guard = one_slot().concurrency(1..=2).build().unwrap();
         let (holding, mut results) =
             (Task::started(endless(&guard)), [Err(()), Ok(())].into_iter());
+        // It takes four throttles to start a limit. These three are dropped while they back off.
+        for _ in 0..3 {
+            let call = guard.call(|| ready(Err::<(), _>(())));
+            Task::started(call.classify(|()| Verdict::throttled(Throttle::Concurrency)));
+        }
         let call = guard.call(move || ready(results.next().unwrap()));
         let throttled =
             Task::started(call.classify(|()| Verdict::throttled(Throttle::Concurrency)));

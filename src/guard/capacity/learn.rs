@@ -91,8 +91,10 @@ impl Capacity {
         if !timed_out {
             self.latency.on_success(took);
         }
-        self.congestion
-            .on_sample(Sample { sent_at, took, cutoff, load, timed_out }, self.in_flight);
+        self.congestion.on_sample(
+            Sample { sent_at, position: ticket.position.index, took, cutoff, load, timed_out },
+            self.in_flight,
+        );
     }
 
     fn on_answer(&mut self, now: Instant) {

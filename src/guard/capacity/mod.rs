@@ -46,8 +46,8 @@ pub(super) struct Capacity {
     sent: u32,
     /// Calls that have made a first attempt.
     pub calls: u64,
-    /// Throttled calls that were sent again with no new call in between. They show the target's
-    /// state as a new call would. Any other repeat may only be showing its own key's.
+    /// Retries that count as new calls, because no new call was sent since their throttle. Other
+    /// retries are no evidence about the target: the same key may be refused every time.
     stand_ins: u64,
     successes: u64,
     pacer: Pacer,
@@ -58,7 +58,7 @@ pub(super) struct Capacity {
     congestion: Congestion,
     /// The latest throttles, or faults if the target has never throttled.
     throttles: Cluster,
-    /// Until then, an overload of calls with deadlines is still news.
+    /// A minute after the queue last grew or lost a call.
     pub losing_until: Instant,
     pub thaw: Thaw,
     /// Holds the other counters.
@@ -182,6 +182,11 @@ impl Capacity {
         }
     }
 
+    /// Whether no throttle has lowered any limit yet.
+    pub fn is_ramping(&self) -> bool {
+        self.limiter.is_ramping() && !self.pacer.is_pacing() && self.slots() == self.own_slots()
+    }
+
     /// Whether new calls may pass some limit.
     pub fn has_doubt(&self) -> bool {
         self.limiter.is_doubted()
@@ -239,6 +244,7 @@ impl Capacity {
     fn has_room(&mut self, pass: Pass, now: Instant) -> Result<(), Option<Instant>> {
         self.expire_breaker(now);
         self.limiter.expire(self.in_flight, now);
+        self.congestion.expire(now);
         let may_pass = pass != Pass::None && self.has_doubt();
         let paused = self.paused_until.filter(|until| now < *until && !may_pass);
         let shut = paused.max(self.breaker.shut_until(now)).max(self.pacer.shut_until(pass, now));
@@ -256,7 +262,7 @@ impl Capacity {
         Ok(())
     }
 
-    /// Closes the breaker if time alone has shown that it should.
+    /// Lets the breaker make the change that time alone has brought.
     pub fn expire_breaker(&mut self, now: Instant) {
         let change = self.breaker.on_time(now);
         self.note_breaker(change);

@@ -54,12 +54,12 @@ impl Capacity {
         }
     }
 
-    /// Whether calls are being lost that would fit into the time that slots stand idle.
+    /// Whether a concurrency limit would waste much, because each slot stands idle for a round trip
+    /// between two calls. While calls are being lost, even a little is too much.
     fn is_costly(&self, throttled: &Throttled, now: Instant) -> bool {
         let usual = self.latency.mean();
-        now < self.losing_until
-            && !usual.is_zero()
-            && throttled.round_trip > usual.mul_f64(IDLE_SHARE)
+        let share = if now < self.losing_until { IDLE_SHARE } else { 0.5 };
+        !usual.is_zero() && throttled.round_trip > usual.mul_f64(share)
     }
 
     fn describe_throttle(&mut self, ticket: Ticket, now: Instant) -> Throttled {
@@ -77,7 +77,7 @@ impl Capacity {
             others,
             later,
             is_clustered,
-            // A repeat may be refused for its key, unless it is all that the target is asked for.
+            // A retry may be refused for its key, so it tests the limit only if it was sent alone.
             was_queued: ticket.was_queued && (!is_repeat || others == 0),
         }
     }

@@ -10,7 +10,6 @@ use crate::guard::now;
 use crate::guard::settings::Delays;
 use crate::guard::verdict::Class;
 use crate::policy::after;
-use crate::policy::budget::Deposit;
 use crate::{Error, ErrorKind, Event, Limit, Verdict};
 
 /// What only a call that has had a failed attempt needs.
@@ -19,8 +18,8 @@ pub(super) struct Setbacks {
     pub history: History,
     pub errors: u32,
     pub throttles: Throttles,
-    /// What the call has paid for its next attempt.
-    pub deposit: Option<Deposit>,
+    /// Whether the budget has paid for its next attempt.
+    pub is_paid: bool,
     schedule: Option<Delays>,
 }
 
@@ -28,7 +27,7 @@ impl Setbacks {
     /// Whether the plain SDK would make the next attempt. An attempt that only found a limit of
     /// the guard's does not count as one.
     pub fn is_owed(&self) -> bool {
-        self.deposit.is_some() || (self.errors == 0 && self.throttles.unexplained == 0)
+        self.is_paid || (self.errors == 0 && self.throttles.unexplained == 0)
     }
 }
 
@@ -59,18 +58,8 @@ impl Run {
     }
 
     pub(super) fn on_retry_succeeded(&mut self) {
-        self.refund();
         if self.setbacks().throttles.is_extra {
             self.guard.with_gate(|gate| gate.capacity.budget.on_extra_succeeded());
-        }
-    }
-
-    /// The call has ended, or makes no more retries that the budget pays for.
-    pub(super) fn refund(&mut self) {
-        let extras = self.extras.as_mut().map(|extras| extras.as_mut().project());
-        let setbacks = extras.and_then(|extras| extras.setbacks.as_mut());
-        if let Some(deposit) = setbacks.and_then(|setbacks| setbacks.deposit.take()) {
-            self.guard.with_gate(|gate| gate.capacity.budget.refund(deposit));
         }
     }
 
@@ -107,10 +96,10 @@ impl Run {
         };
         let delay = delay.ok_or(at(Limit::Attempts(errors)))?.min(values.backoff_cap);
         let delay = self.fit(delay, verdict, kind.into(), now)?;
-        if !verdict.quiet {
-            let deposit = guard.with_gate(|gate| gate.capacity.budget.pay_after_fault());
-            self.setbacks().deposit = Some(deposit.ok_or(at(Limit::RetryBudget))?);
+        if !verdict.quiet && !guard.with_gate(|gate| gate.capacity.budget.pay_after_fault()) {
+            return Err(at(Limit::RetryBudget));
         }
+        self.setbacks().is_paid = true;
         Ok(delay)
     }
 

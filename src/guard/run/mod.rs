@@ -39,7 +39,7 @@ enum Stage {
     Done,
 }
 
-/// One call. Dropping it gives up its place or its slot, and teaches nothing.
+/// One call. Dropping it gives up its place or its slot, and teaches nothing of the target.
 pub(crate) struct Run {
     guard: Guard,
     /// Of no meaning while the call is new.
@@ -248,7 +248,6 @@ impl Run {
     /// The error with which the call ends now.
     pub fn give_up(&mut self, stop: Stop) -> Error {
         self.finish(Outcome::Dropped);
-        self.refund();
         self.stage = Stage::Done;
         self.guard.emit(Event::GaveUp(stop.kind));
         Error::new(self.guard.shared_name(), stop, self.attempts, self.may_have_run)
@@ -268,6 +267,7 @@ impl Run {
         Terms {
             started: self.started,
             deadline: earlier(self.deadline, self.start_by),
+            expected_end: None,
             patience: self.guard.settings().values.patience.or(self.patience).or(by_default),
             priority: self.priority.unwrap_or_default(),
             waits_for_breaker: self.waits_for_breaker,
@@ -331,16 +331,15 @@ impl Run {
 impl Drop for Run {
     #[inline]
     fn drop(&mut self) {
-        if let Stage::Done | Stage::New = self.stage {
-            return;
-        }
-        self.refund();
-        if let Stage::Idle = self.stage {
+        if let Stage::Done | Stage::New | Stage::Idle = self.stage {
             return;
         }
         // A record that runs out of time in the middle of a call is not to blame.
         #[cfg(feature = "handler")]
         super::trouble::Trouble::note(None);
+        if self.deadline.is_none() {
+            self.guard.at_gate(|gate, now| gate.on_dropped(now - self.started, now));
+        }
         self.finish(Outcome::Dropped);
     }
 }

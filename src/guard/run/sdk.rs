@@ -57,7 +57,6 @@ impl Run {
             gate.capacity.learn(ticket, Outcome::Success { timed: true }, now);
         });
         self.on_health();
-        self.refund();
         Some(slot)
     }
 }

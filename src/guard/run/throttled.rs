@@ -49,8 +49,9 @@ impl Run {
         verdict: Verdict,
         now: Instant,
     ) -> Result<Duration, Stop> {
-        let terms = self.terms();
+        let mut terms = self.terms();
         let (mut stop, calls, arrivals, has_backlog) = self.guard.with_gate(|gate| {
+            terms = gate.with_expected_end(terms, now);
             gate.check_progress(terms, now)?;
             let stop = gate.held_back(ErrorKind::Stalled, now);
             Ok::<_, Stop>((stop, gate.capacity.calls, gate.arrivals(), gate.has_backlog()))
@@ -70,10 +71,10 @@ impl Run {
         let others_arrive = *throttles.arrivals.get_or_insert(arrivals) < arrivals;
 
         // A call with a deadline stays in a queue only while no newer call would take its turn.
-        let can_wait = has_backlog && terms.deadline.is_none();
+        let can_wait = has_backlog && terms.expected_end.is_none();
         self.is_backlog |= can_wait || (has_backlog && is_explained);
         let is_in_line = self.is_backlog && by != Throttle::Key && (can_wait || !others_arrive);
-        let may_pass_limits = !is_explained && (!is_in_line || terms.deadline.is_some());
+        let may_pass_limits = !is_explained && (!is_in_line || terms.expected_end.is_some());
         let is_paid = self.pay_after_throttle(may_pass_limits);
         // No other call competes for one key's capacity.
         self.setbacks().throttles.is_extra =
@@ -92,7 +93,7 @@ impl Run {
     /// A backoff has ended. `Some` is a further one, in place of an extra retry.
     ///
     /// While new calls arrive they take what room there is, and an extra retry may only displace
-    /// one. So it goes only while such retries are seen to succeed, or as the call's last chance.
+    /// one. So it goes only while such retries are seen to succeed, or when the patience runs out.
     pub(super) fn extend_backoff(&mut self, now: Instant) -> Result<Option<Duration>, Stop> {
         if self.attempts == 0 {
             return Ok(None);
@@ -119,13 +120,11 @@ impl Run {
     fn pay_after_throttle(&mut self, wanted: bool) -> bool {
         let setbacks = self.setbacks();
         let attempts = setbacks.throttles.unexplained.saturating_add(setbacks.errors);
-        let deposit = (wanted && attempts < self.max_attempts)
-            .then(|| self.guard.with_gate(|gate| gate.capacity.budget.pay_after_throttle()));
-        match deposit.flatten() {
-            Some(deposit) => self.setbacks().deposit = Some(deposit),
-            None => self.refund(),
-        }
-        self.setbacks().deposit.is_some()
+        let is_paid = wanted
+            && attempts < self.max_attempts
+            && self.guard.with_gate(|gate| gate.capacity.budget.pay_after_throttle());
+        self.setbacks().is_paid = is_paid;
+        is_paid
     }
 
     /// The first return to the queue is at once. When no more calls come, a long backoff would
