@@ -30,6 +30,7 @@ pub fn print(wanted: impl Fn(&str) -> bool) {
     }
     if wanted("random") {
         random("sideline", worlds::random, Model::Guarded);
+        random("sideline, not told the timeout", worlds::random, Model::Untold);
         random("the plain SDK again", worlds::random, Model::PlainAgain);
         random("sideline, bursts alone", worlds::random_burst, Model::Guarded);
     }

@@ -129,6 +129,16 @@ async fn stated_thresholds_are_kept_to_the_letter() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_in_line_does_not_sit_out_a_cool_down_that_is_longer_than_its_patience() {
+    let builder = guard().concurrency(1..=1).max_attempts(1).patience(secs(1));
+    let guard = builder.breaker_faults(1).breaker_cool_down(secs(300)).build().unwrap();
+    let begun = Instant::now();
+    let results = join_all([FAULT, Ok(())].map(|result| call(&guard, ms(5), result))).await;
+    assert_eq!(results[1].as_ref().unwrap_err().kind(), ErrorKind::BreakerOpen);
+    assert_eq!(begun.elapsed(), ms(5));
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_dropped_or_panicking_probe_the_next_caller_probes() {
     let guard = half_open().await;
     timeout(ms(1), call(&guard, secs(9), Ok(()))).await.unwrap_err();

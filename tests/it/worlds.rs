@@ -33,6 +33,15 @@ fn every_short_call_among_long_ones_is_done() {
     assert!(short.len() > 5 && short.iter().all(|(_, took)| took.is_some()));
 }
 
+#[test]
+fn a_timeout_that_the_guard_is_not_told_of_loses_no_more_calls() {
+    let is_steady = |world: &World| world.traffic.iter().all(|traffic| traffic.at_once == 0);
+    for (name, world) in worlds::named(2).into_iter().filter(|(_, world)| is_steady(world)) {
+        let [guarded, plain] = [Model::Untold, Model::Plain].map(|model| model.play(&world).done());
+        at_most(name, 1.0 - guarded / plain, 0.02);
+    }
+}
+
 /// The benchmark plays 2,000.
 #[test]
 fn random_worlds_meet_their_targets() {
@@ -75,6 +84,8 @@ fn a_slow_but_healthy_target_loses_nothing() {
         let runs =
             over_seeds(|seed| Comparison::of_models(worlds::slow_but_healthy(seed, slowdown)));
         assert!(runs.iter().all(|run| run.completions() >= 1.0), "{slowdown} times as slow");
+        let runs = over_seeds(|seed| Comparison::of_models(worlds::slow_bursts(seed, slowdown)));
+        assert!(runs.iter().all(|run| run.completions() >= 0.999), "{slowdown} times, in bursts");
     }
 }
 

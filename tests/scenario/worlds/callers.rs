@@ -20,6 +20,8 @@ pub enum Model {
     PlainAgain,
     /// A guard as `attach!` makes it.
     Guarded,
+    /// The same inside `tokio::time::timeout`, so that it is not told the deadline.
+    Untold,
     /// A semaphore of this size, which sheds a call that has waited for half of its time.
     Semaphore(usize),
 }
@@ -27,7 +29,7 @@ pub enum Model {
 #[derive(Clone)]
 enum Client {
     Plain(Sdk),
-    Guarded(Guard),
+    Guarded { guard: Guard, is_told: bool },
     Semaphore(Arc<Semaphore>),
 }
 
@@ -47,11 +49,12 @@ impl Model {
             let client = match (self, number) {
                 (Self::Plain | Self::PlainAgain, _) | (_, None) => Client::Plain(Sdk::new()),
                 (Self::Semaphore(slots), _) => Client::Semaphore(Arc::new(Semaphore::new(slots))),
-                (Self::Guarded, Some(number)) => {
+                (Self::Guarded | Self::Untold, Some(number)) => {
                     let settings = Settings::builder()
                         .seed(world.seed << 16 | number as u64)
                         .max_attempts(max_attempts(world.api));
-                    Client::Guarded(Guards::new(settings.build().unwrap()).get("target").unwrap())
+                    let guard = Guards::new(settings.build().unwrap()).get("target").unwrap();
+                    Client::Guarded { guard, is_told: self == Self::Guarded }
                 }
             };
             Process { client, api: world.api, service: service.clone() }
@@ -74,7 +77,7 @@ impl Caller for Process {
                 };
                 timeout(time, attempt).await == Ok(true)
             }
-            Client::Guarded(guard) => {
+            Client::Guarded { guard, is_told } => {
                 let attempt = || async {
                     match service.request(call).await {
                         Answer::Done => Ok(()),
@@ -84,9 +87,9 @@ impl Caller for Process {
                     }
                 };
                 let guarded = guard.call(attempt).classify(|verdict| *verdict);
-                match Instant::now().checked_add(time) {
+                match Instant::now().checked_add(time).filter(|_| *is_told) {
                     Some(deadline) => guarded.deadline(deadline).await.is_ok(),
-                    None => guarded.await.is_ok(),
+                    None => matches!(timeout(time, guarded).await, Ok(Ok(()))),
                 }
             }
         }

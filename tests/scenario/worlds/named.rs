@@ -118,6 +118,14 @@ pub fn slow_but_healthy(seed: u64, slowdown: f64) -> World {
     World { seed, api: Api::Invoke, clients: 1, traffic: vec![traffic], service }
 }
 
+/// The same server gets 300 calls at once each second, with a timeout of 500 ms.
+#[allow(dead_code, reason = "only the tests use it")]
+pub fn slow_bursts(seed: u64, slowdown: f64) -> World {
+    let burst = Traffic { at_once: 300, median: 0.02, sigma: 1.0, timeout: Some(0.5), ..INVOKES };
+    let traffic = (0..30).map(|second| Traffic { starts: second.into(), ..burst }).collect();
+    World { traffic, ..slow_but_healthy(seed, slowdown) }
+}
+
 /// 2,000 calls at once, to a proxy that lets 50 through and answers the rest with a bare 503.
 pub fn shedding_proxy(seed: u64) -> World {
     let traffic = Traffic { at_once: 2000, timeout: None, ..INVOKES };
