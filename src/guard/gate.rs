@@ -220,7 +220,7 @@ impl Gate {
     /// Ends an attempt that succeeded, if that wakes nobody, and says whether it has. It is the
     /// short way through [`finish`](Self::finish). Only a sample says when it `ended`.
     #[inline]
-    pub fn walk_out(&mut self, ticket: Ticket, ended: Option<Instant>) -> bool {
+    pub fn walk_out(&mut self, ticket: &Ticket, ended: Option<Instant>) -> bool {
         self.is_empty() && self.capacity.succeed_freely(ticket, ended)
     }
 

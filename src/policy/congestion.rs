@@ -123,10 +123,10 @@ impl Congestion {
 
     #[inline]
     pub fn slots(&self) -> Option<u32> {
-        match self.state {
+        match &self.state {
             State::Clear | State::Slow(_) => None,
             State::Capped { slots, .. } | State::Limited(Limit { slots, .. }) => {
-                Some(slots.max(1.0).ceil() as u32)
+                Some((*slots as u32).saturating_add(1))
             }
         }
     }
@@ -178,6 +178,7 @@ impl Congestion {
         }
     }
 
+    #[inline(never)]
     fn end_round(&mut self, last: Sample, in_flight: u32) {
         let now = last.sent_at + last.took;
         let allowed = last.cutoff.map(|at| (at - last.sent_at).as_secs_f64());

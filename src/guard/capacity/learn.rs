@@ -19,7 +19,7 @@ impl Capacity {
                 self.successes += 1;
                 self.on_finished(now);
                 if timed {
-                    self.on_timed(ticket, false, now);
+                    self.on_timed(&ticket, false, now);
                 }
                 self.on_health(ticket, now);
             }
@@ -41,11 +41,11 @@ impl Capacity {
             Outcome::Cut
                 if now - ticket.sent_at < self.latency.slow().unwrap_or(self.min_timeout_fault) =>
             {
-                self.on_timed(ticket, true, now);
+                self.on_timed(&ticket, true, now);
                 self.breaker.on_no_evidence(ticket.attempt(), now);
             }
             Outcome::Cut | Outcome::TimedOut => {
-                self.on_timed(ticket, true, now);
+                self.on_timed(&ticket, true, now);
                 harm = Some(Harm::Fault);
             }
             Outcome::Excused => {
@@ -60,7 +60,7 @@ impl Capacity {
 
     /// Learns from a success and frees its slot, unless that changes a limit or the breaker's state.
     #[inline]
-    pub fn succeed_freely(&mut self, ticket: Ticket, ended: Option<Instant>) -> bool {
+    pub fn succeed_freely(&mut self, ticket: &Ticket, ended: Option<Instant>) -> bool {
         let is_free = self.breaker.is_closed()
             && self.pauses == 0
             && self.stuck.is_none()
@@ -85,8 +85,8 @@ impl Capacity {
     }
 
     #[inline]
-    fn on_timed(&mut self, ticket: Ticket, timed_out: bool, now: Instant) {
-        let Ticket { sent_at, cutoff, in_flight: load, .. } = ticket;
+    fn on_timed(&mut self, ticket: &Ticket, timed_out: bool, now: Instant) {
+        let Ticket { sent_at, cutoff, in_flight: load, .. } = *ticket;
         let took = now - sent_at;
         if !timed_out {
             self.latency.on_success(took);

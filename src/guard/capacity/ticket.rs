@@ -41,7 +41,8 @@ pub(in crate::guard) struct Ticket {
 }
 
 impl Ticket {
-    pub(super) fn attempt(self) -> Attempt {
+    #[inline]
+    pub(super) fn attempt(&self) -> Attempt {
         Attempt { sent_at: self.sent_at, generation: self.generation, position: self.position }
     }
 }

@@ -213,10 +213,10 @@ impl Run {
     }
 
     pub fn on_success(&mut self, timed: bool) {
-        let Stage::Running(ticket) = self.stage else { return };
         if self.attempts > 1 {
             self.on_retry_succeeded();
         }
+        let Stage::Running(ticket) = &self.stage else { return };
         let ended = (timed && ticket.is_sample).then(now);
         if self.is_fleet_probe || !self.guard.quietly(|gate| gate.walk_out(ticket, ended)) {
             self.finish(Outcome::Success { timed });
