@@ -12,14 +12,12 @@ mod keyed;
 #[cfg(feature = "metrics")]
 mod meters;
 mod priority;
-mod queue;
 pub(crate) mod run;
 mod scope;
 pub(crate) mod settings;
 mod share;
 mod sight;
 mod thaw;
-mod timer;
 #[cfg(feature = "handler")]
 pub(crate) mod trouble;
 pub(crate) mod verdict;
@@ -274,7 +272,7 @@ impl Guard {
         events.into_iter().for_each(|event| self.emit(event));
     }
 
-    fn start_timer(&self, timer: timer::Start) {
+    fn start_timer(&self, timer: gate::timer::Start) {
         let shared = Arc::downgrade(&self.0);
         let serial = timer.serial;
         let task = timer.spawn(move |has_rung| {

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 #[derive(Debug, Default)]
-pub(super) struct Timer {
+pub(in crate::guard) struct Timer {
     /// That of the last waiter to be polled.
     runtime: Option<Handle>,
     /// Whether waiters have come from more than one runtime.
@@ -23,7 +23,7 @@ pub(super) struct Timer {
 }
 
 /// A task to start once the gate's lock is released.
-pub(super) struct Start {
+pub(in crate::guard) struct Start {
     runtime: Handle,
     at: Instant,
     pub serial: u64,

@@ -1,24 +1,28 @@
 //! The queue in front of a target's capacity: who goes next, and who should stop waiting.
 //!
 //! Each waiter keeps a timer for the moment at which it would give up. The gate has a
-//! [timer](super::timer) of its own for when time alone may let the next call through.
+//! [timer] of its own for when time alone may let the next call through.
+
+mod overload;
+mod pass;
+mod queue;
+mod shed;
+pub(super) mod timer;
 
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+pub(super) use queue::Key;
+use queue::{LANES, Queue};
+use timer::Timer;
+
 use super::capacity::{Capacity, Episode, History, Lesson, Outcome, Request, Ticket};
 use super::error::Stop;
-use super::queue::{Key, LANES, Queue};
 use super::settings::Values;
 use super::share::Member;
-use super::timer::Timer;
 use super::{ErrorKind, Event, Limit, Priority, Stats};
-use crate::policy::breaker::BLIP;
-use crate::policy::trust::{CLUSTER, Pass, tolerance};
-use crate::policy::{MEMORY, after, before, earlier, seconds};
-
-/// An attempt in flight counts as progress for as long as the longest Lambda function can run.
-const LONGEST_RUN: Duration = Duration::from_secs(1800);
+use crate::policy::trust::{Pass, tolerance};
+use crate::policy::{after, earlier};
 
 /// How long a call is willing to wait.
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +70,7 @@ struct Waiter {
     waker: Option<Waker>,
     /// When it next asks to pass the limits that are not proven.
     asks_at: Option<Instant>,
+    /// Whether it has asked before.
     has_asked: bool,
     /// The gate's count of calls served when it joined.
     served_before: u32,
@@ -85,7 +90,7 @@ pub(super) struct Gate {
     pub timer: Timer,
     /// Calls that have left the queue in their turn.
     served: u32,
-    /// Calls that have come and were not let through at once, less those that have since been sent.
+    /// Calls that have joined the queue and have never been sent.
     unsent: u64,
     /// When a call last came to the queue for its first attempt.
     joined_at: Instant,
@@ -125,7 +130,7 @@ impl Gate {
         may_go.then(|| self.capacity.send_freely(now))?
     }
 
-    /// A call wants to make an attempt. One that has made an attempt before goes to the front.
+    /// A call wants to make an attempt.
     pub fn enter(&mut self, terms: Terms, waker: &Waker, now: Instant) -> Admission {
         let terms = self.with_expected_end(terms, now);
         if self.capacity.is_counting_time(now) {
@@ -205,18 +210,6 @@ impl Gate {
         self.hand_timer_on();
     }
 
-    /// A call with no deadline was dropped at this `age`. Its caller may have a timeout of its own, so
-    /// for a while the gate expects as much of the others. It sheds none of them for it.
-    pub fn on_dropped(&mut self, age: Duration, now: Instant) {
-        self.dropped = Some((now, age));
-    }
-
-    pub fn with_expected_end(&self, terms: Terms, now: Instant) -> Terms {
-        let timeout = self.dropped.filter(|(at, _)| now - *at < MEMORY);
-        let guess = timeout.map(|(_, age)| after(terms.started, age)).filter(|end| now < *end);
-        Terms { expected_end: terms.deadline.or(guess), ..terms }
-    }
-
     /// Ends an attempt that succeeded, if that wakes nobody, and says whether it has. It is the
     /// short way through [`finish`](Self::finish). Only a sample says when it `ended`.
     #[inline]
@@ -273,60 +266,6 @@ impl Gate {
         self.capacity.wakers.extend(wakers);
     }
 
-    /// Whether a call should give up on a target that makes no progress. If not, when to ask again.
-    pub fn check_progress(&self, terms: Terms, now: Instant) -> Result<Option<Instant>, Stop> {
-        let Some(patience) = terms.patience else { return Ok(None) };
-        let Capacity { in_flight, answered_at, .. } = &self.capacity;
-        // The target's time counts and not the call's, so calls to one that is known to be stuck
-        // do not each wait it out.
-        let run = self.capacity.stuck(now);
-        let stuck = run.map(|(first, _)| after(first, patience));
-        let stalled = match in_flight {
-            0 => stuck.is_some_and(|at| at <= now),
-            _ if run.is_some_and(|(first, last)| last - first >= patience) => true,
-            _ => after(after(terms.started.max(*answered_at), patience), LONGEST_RUN) <= now,
-        };
-        if stalled {
-            return Err(self.held_back(ErrorKind::Stalled, now));
-        }
-        Ok(Some(match stuck {
-            // What is in flight is either long work or the next throttle.
-            Some(at) if at <= now => after(now, patience / 4),
-            Some(at) => at,
-            None => after(now, patience),
-        }))
-    }
-
-    /// A stop that names the limit in the way, and the time that the present queue needs.
-    pub fn held_back(&self, kind: ErrorKind, now: Instant) -> Stop {
-        let limit = self.capacity.binding_limit(now);
-        let each = match limit {
-            Limit::Rate(rate) => seconds(rate.recip()),
-            _ => self.capacity.latency.mean() / self.capacity.slots(),
-        };
-        let wait = seconds(each.as_secs_f64() * self.queue.len() as f64).max(BLIP);
-        Stop { kind, limit: Some(limit), retry_after: Some(wait) }
-    }
-
-    /// If the line is full, how many calls it takes for one caller to be the cause.
-    #[cfg(feature = "lambda")]
-    pub fn crowd(&mut self, now: Instant) -> Option<u32> {
-        /// A shorter queue comes and goes by chance.
-        const FEWEST: u32 = 16;
-        let crowd = (self.capacity.slots() / 2).max(FEWEST);
-        (self.queue.len() >= crowd as usize && self.capacity.is_at_limit(now)).then_some(crowd)
-    }
-
-    /// How many calls have been sent or have joined the queue.
-    pub fn arrivals(&self) -> u64 {
-        self.capacity.calls + self.unsent
-    }
-
-    /// Whether so many calls wait that the gate spaces them out, and they need no long backoff.
-    pub fn has_backlog(&self) -> bool {
-        self.queue.len() >= CLUSTER as usize
-    }
-
     pub fn snapshot(&self, now: Instant) -> Stats {
         Stats { waiting: self.queue.len(), ..self.capacity.snapshot(now) }
     }
@@ -334,19 +273,6 @@ impl Gate {
     #[inline]
     fn is_empty(&self) -> bool {
         self.queue.len() == 0
-    }
-
-    /// Grants an attempt to a call that has just come, if no waiter has a better claim.
-    fn admit_at_once(&mut self, terms: Terms, now: Instant) -> Option<Ticket> {
-        let may_pass = terms.is_owed && !terms.is_backlog && self.capacity.has_doubt();
-        if may_pass && !self.is_outranked(terms.priority) {
-            // What room there is within the limits goes to the waiters first.
-            self.dispatch(now);
-            return self.capacity.try_send(terms.request(), Pass::Doubted, now).ok();
-        }
-        let ticket =
-            self.is_empty().then(|| self.capacity.try_send(terms.request(), Pass::None, now));
-        ticket?.ok()
     }
 
     /// The timer may be on the runtime of a waiter that has left, which nobody need drive any longer.
@@ -358,100 +284,6 @@ impl Gate {
         for key in [front, back] {
             self.capacity.wakers.extend(self.queue[key].waker.take());
         }
-    }
-
-    /// Whether calls have joined the queue well after this one began.
-    fn has_newer(&self, terms: Terms) -> bool {
-        terms.tolerance().is_some_and(|time| self.joined_at - terms.started > time)
-    }
-
-    fn is_outranked(&self, priority: Priority) -> bool {
-        self.queue.ends().is_some_and(|(front, _)| self.queue[front].terms.priority > priority)
-    }
-
-    /// Lets a waiter past the limits that are not proven, if they put its deadline at risk.
-    fn ask_to_pass(&mut self, key: Key, now: Instant) {
-        let Waiter { terms, asks_at, has_asked, served_before, .. } = self.queue[key];
-        if asks_at.is_none_or(|at| now < at) {
-            return;
-        }
-        let Some(deadline) = terms.expected_end.filter(|end| now < *end) else {
-            self.queue[key].asks_at = None;
-            return;
-        };
-        let served = self.served.wrapping_sub(served_before);
-        let to_drain =
-            (now - terms.started).as_secs_f64() * self.queue.len() as f64 / f64::from(served);
-        let spare =
-            before(deadline, self.capacity.latency.reserve(deadline - terms.started, true)) - now;
-        let is_in_burst = self.has_backlog() && !self.has_newer(terms);
-        let is_at_risk = to_drain > (deadline - now).as_secs_f64() / 2.0;
-        let is_ramping = self.capacity.is_ramping();
-        // A contended target has little room at any one moment, so a burst spreads out its attempts.
-        let is_due = is_ramping || (is_at_risk && (has_asked || !is_in_burst));
-        // A steady stream gives a new limit time to prove itself. A burst could be lost whole by then.
-        let pass = if is_ramping || is_in_burst { Pass::Unproven } else { Pass::Doubted };
-        if is_due
-            && !self.is_outranked(terms.priority)
-            && let Ok(ticket) = self.capacity.try_send(terms.request(), pass, now)
-        {
-            return self.decide(key, Ok(ticket), now);
-        }
-        let longest = if is_in_burst { spare / 2 } else { 2 * (now - terms.started) };
-        let wait = longest.mul_f64(self.capacity.roll()).max(terms.tolerance().unwrap_or_default());
-        let waiter = &mut self.queue[key];
-        waiter.asks_at = Some(after(now, wait));
-        waiter.has_asked = true;
-    }
-
-    /// A queue that keeps growing will lose calls, and in order of arrival it delays all the others.
-    fn watch_growth(&mut self, terms: Terms, now: Instant) {
-        let (marked_at, length) = self.mark;
-        let period = terms.tolerance().unwrap_or(BLIP).min(BLIP / 4);
-        if now - marked_at < period {
-            return;
-        }
-        if length > 0 && self.queue.len() > length {
-            self.on_overload(terms.priority, after(now, 2 * period));
-        }
-        self.mark = (now, self.queue.len());
-    }
-
-    fn on_overload(&mut self, priority: Priority, until: Instant) {
-        let overloaded_until = &mut self.overloaded_until[priority as usize];
-        *overloaded_until = until.max(*overloaded_until);
-        self.capacity.losing_until = after(until, MEMORY);
-    }
-
-    /// Sheds a waiter whose wait is in vain. If it is kept, returns when to look at it again.
-    fn shed_or_keep(&mut self, key: Key, now: Instant) -> Option<Option<Instant>> {
-        let Waiter { terms, is_held, .. } = self.queue[key];
-        let has_newer = self.has_newer(terms);
-        let reserve = |at| self.capacity.latency.reserve(at - terms.started, has_newer);
-        let last_start = terms.deadline.map(|at| before(at, reserve(at)));
-        self.capacity.expire_breaker(now);
-        let breaker = &self.capacity.breaker;
-        let hold_until = breaker.hold_until().filter(|end| is_held && now < *end);
-        let outlasts_patience = |until: &Instant| {
-            !terms.waits_for_breaker && terms.patience.is_some_and(|time| *until - now > time)
-        };
-        let refused =
-            breaker.refuses_until(now).filter(|until| is_held || outlasts_patience(until));
-        let stop = if let Some(until) = refused {
-            breaker_open(until - now)
-        } else if last_start.is_some_and(|at| at <= now) {
-            // Order of arrival is failing. It gets another chance once shedding has stopped for as
-            // long as this call waited.
-            self.on_overload(terms.priority, after(now, now - terms.started));
-            self.held_back(ErrorKind::Deadline, now)
-        } else {
-            match self.check_progress(terms, now) {
-                Ok(recheck) => return Some(earlier(earlier(last_start, recheck), hold_until)),
-                Err(stalled) => stalled,
-            }
-        };
-        self.decide(key, Err(stop), now);
-        None
     }
 
     fn decide(&mut self, key: Key, decision: Result<Ticket, Stop>, now: Instant) {

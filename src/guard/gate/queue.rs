@@ -12,7 +12,7 @@ pub(super) const LANES: usize = 3;
 
 /// Names an entry from when it is pushed until it is removed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Key(NonZeroU32);
+pub(in crate::guard) struct Key(NonZeroU32);
 
 impl Key {
     fn new(index: usize) -> Self {
