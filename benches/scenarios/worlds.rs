@@ -71,10 +71,15 @@ fn brown_out() {
         let plain = 100.0 * mean(&plain, |share| *share);
         println!("| {:.0} | {load} | {plain:.0}% | {} |", 1e3 * median, cells(guarded));
     }
-    for slowdown in [5.0, 15.0, 30.0, 50.0] {
-        let play = |seed| Comparison::of_models(worlds::slow_but_healthy(seed, slowdown));
+    type Draw = fn(u64, f64) -> World;
+    let draws: [(_, Draw); _] =
+        [("steady", worlds::slow_but_healthy), ("in bursts", worlds::slow_bursts)];
+    for ((name, draw), slowdown) in
+        draws.into_iter().flat_map(|draw| [5.0, 15.0, 30.0, 50.0].map(|by| (draw, by)))
+    {
+        let play = |seed| Comparison::of_models(draw(seed, slowdown));
         println!(
-            "{slowdown} times as slow: {}",
+            "{name}, {slowdown} times as slow: {}",
             cells(over_seeds(|seed| play(seed).completions()))
         );
     }

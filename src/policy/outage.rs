@@ -171,16 +171,16 @@ mod tests {
         }
 
         /// Repeats `pattern` for up to 10,000 calls.
-        fn to_open(&mut self, pattern: &[Option<Harm>]) -> Option<usize> {
+        fn calls_to_open(&mut self, pattern: &[Option<Harm>]) -> Option<usize> {
             (1..=10_000).find(|n| self.opens(pattern[(n - 1) % pattern.len()]))
         }
     }
 
     #[test]
     fn only_a_run_of_distinct_calls_opens_it() {
-        assert_eq!(Calls::default().to_open(&[FAULT]), Some(5));
-        assert_eq!(Calls::default().to_open(&[FAILURE]), Some(100));
-        assert_eq!(Calls::default().to_open(&[FAULT, FAULT, FAULT, FAULT, None]), None);
+        assert_eq!(Calls::default().calls_to_open(&[FAULT]), Some(5));
+        assert_eq!(Calls::default().calls_to_open(&[FAILURE]), Some(100));
+        assert_eq!(Calls::default().calls_to_open(&[FAULT, FAULT, FAULT, FAULT, None]), None);
         let repeat = Position { index: 1, is_repeat: true };
         let mut detector = Detector::default();
         assert!((0..1000).all(|_| !detector.on_harm(Harm::Fault, repeat, 0)));
@@ -189,8 +189,8 @@ mod tests {
     #[test]
     fn the_more_usual_faults_are_the_longer_the_run_must_be() {
         let mut calls = Calls::default();
-        assert_eq!(calls.to_open(&[FAULT, None]), None);
-        assert_eq!(calls.to_open(&[FAULT]), Some(13));
+        assert_eq!(calls.calls_to_open(&[FAULT, None]), None);
+        assert_eq!(calls.calls_to_open(&[FAULT]), Some(13));
     }
 
     #[test]
@@ -199,7 +199,7 @@ mod tests {
         calls.opens(FAULT);
         assert!((0..1_000_000).all(|_| !calls.opens(None)));
         assert!(calls.detector.share.is_normal());
-        assert_eq!(calls.to_open(&[FAULT]), Some(5));
+        assert_eq!(calls.calls_to_open(&[FAULT]), Some(5));
     }
 
     #[test]

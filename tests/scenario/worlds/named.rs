@@ -119,7 +119,6 @@ pub fn slow_but_healthy(seed: u64, slowdown: f64) -> World {
 }
 
 /// The same server gets 300 calls at once each second, with a timeout of 500 ms.
-#[allow(dead_code, reason = "only the tests use it")]
 pub fn slow_bursts(seed: u64, slowdown: f64) -> World {
     let burst = Traffic { at_once: 300, median: 0.02, sigma: 1.0, timeout: Some(0.5), ..INVOKES };
     let traffic = (0..30).map(|second| Traffic { starts: second.into(), ..burst }).collect();
