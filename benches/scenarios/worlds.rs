@@ -21,6 +21,8 @@ pub fn print(wanted: impl Fn(&str) -> bool) {
             println!("| {name} | {} |", Comparison { world, guarded, plain });
         }
         println!("| {} | {} |", proxy.0, Comparison::of_models(proxy.1));
+        let uneven = Comparison::of_models(worlds::uneven_network(1, 500));
+        println!("| 10,000 at once on 500 slots, with uneven round trips | {uneven} |");
     }
     if wanted("functions") {
         functions();

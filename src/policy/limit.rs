@@ -41,8 +41,11 @@ pub(crate) struct Limiter {
     /// Tries in a row that found no room above the ceiling.
     failed_probes: u32,
     trust: Trust,
-    /// How many of our calls the target was running when the limit started.
-    wall: u32,
+    /// Throttles since the last step, less the successes.
+    refusals: u32,
+    started_at: Option<Instant>,
+    /// How many of our calls the target runs when it is full.
+    wall: Option<u32>,
     /// Slots that successes have earned while the limit is in doubt.
     surplus: f64,
 }
@@ -62,7 +65,9 @@ impl Limiter {
             ceiling: 0,
             failed_probes: 0,
             trust: Trust::new(),
-            wall: 0,
+            refusals: 0,
+            started_at: None,
+            wall: None,
             surplus: 0.0,
         }
     }
@@ -137,6 +142,7 @@ impl Limiter {
             self.step = self.step.saturating_mul(2).min(self.slots);
             self.step_at = Some(after(now, self.settle));
             self.successes_due = 0;
+            self.refusals = 0;
         } else if self.surplus >= 1.0 {
             self.surplus -= 1.0;
             self.widen(1);
@@ -163,6 +169,7 @@ impl Limiter {
         if in_flight >= self.slots {
             if self.is_ramping() {
                 self.widen(SLOTS_PER_SUCCESS);
+                self.refusals = self.refusals.saturating_sub(1);
             } else if self.trust.is_doubted() {
                 self.surplus = self.surplus.min(1.0) + SURPLUS;
             }
@@ -180,7 +187,7 @@ impl Limiter {
         is_costly: bool,
         now: Instant,
     ) -> Response {
-        let response = self.judge(throttled, is_costly);
+        let response = self.judge(throttled, is_costly, now);
         if response != Response::Ignore {
             self.cut(throttled, now);
         }
@@ -190,7 +197,7 @@ impl Limiter {
     /// A target that never throttles has failed an attempt, as a proxy does that sheds load with a
     /// bare 503. Most faults have other causes, so a limit in doubt does not slow even the queue.
     pub fn on_fault(&mut self, fault: &Throttled, is_costly: bool, now: Instant) {
-        if matches!(self.judge(fault, is_costly), Response::Start | Response::Confirm) {
+        if matches!(self.judge(fault, is_costly, now), Response::Start | Response::Confirm) {
             self.cut(fault, now);
         }
     }
@@ -200,21 +207,42 @@ impl Limiter {
         self.step_at = self.step_at.map(|at| before(at, gap.min(MEMORY)));
     }
 
-    fn judge(&mut self, throttled: &Throttled, is_costly: bool) -> Response {
+    fn judge(&mut self, throttled: &Throttled, is_costly: bool, now: Instant) -> Response {
         let running = throttled.running();
-        // Attempts that were sent close together may have reached the target in another order.
-        let fit = match running.abs_diff(self.wall) {
+        // Attempts that were sent together with the one that started the limit do not test it, and
+        // may have reached the target in any order. The next throttle shows where the wall is.
+        let is_stale = self.started_at.is_some_and(|at| throttled.sent_at <= at);
+        let is_in_volley = is_stale || (self.trust.is_untested() && throttled.was_queued);
+        let fit = match self.wall {
+            _ if is_in_volley && throttled.others > 0 => Fit::Agrees,
             _ if running == 0 || is_costly => Fit::Hopeless,
-            off_by if off_by <= throttled.later.div_ceil(CLUSTER as u32) => Fit::Agrees,
-            _ => Fit::Contradicts,
+            Some(wall) if running.abs_diff(wall) > throttled.uncertainty() => Fit::Contradicts,
+            _ => Fit::Agrees,
         };
-        let response = self.trust.on_throttle(throttled, fit);
+        // Where answers overtake each other, a cluster shows late, so a step that is refused whole counts as one.
+        self.refusals = self.refusals.saturating_add(throttled.was_queued.into());
+        let is_step_refused = self.is_ramping() && self.refusals > self.slots / 2 + CLUSTER as u32;
+        let is_clustered = throttled.is_clustered || is_step_refused;
+        let response = self.trust.on_throttle(&Throttled { is_clustered, ..*throttled }, fit);
         match response {
-            Response::Start => self.wall = running,
+            Response::Start => {
+                self.started_at = Some(now);
+                self.wall = Some(running);
+            }
+            Response::Confirm if is_stale => self.wall = None,
+            Response::Confirm if self.wall.is_none() => self.wall = Some(running),
             Response::Confirm if self.step > 1 => self.trust.on_borne_out(),
+            Response::Ignore if self.is_ramping() => self.wait_for(throttled.round_trip),
             _ => {}
         }
         response
+    }
+
+    /// Gives the present step of the ramp long enough for throttles that take this long.
+    fn wait_for(&mut self, round_trip: Duration) {
+        let settle = round_trip.saturating_mul(2).clamp(self.settle, HOLD.base);
+        self.step_at = self.step_at.map(|at| after(at, settle - self.settle));
+        self.settle = settle;
     }
 
     fn cut(&mut self, throttled: &Throttled, now: Instant) {
@@ -358,6 +386,7 @@ mod tests {
         {
             let (mut limiter, now) = (Limiter::new(1, 64, 1000), Instant::now());
             throttle(&mut limiter, 50, now);
+            let now = now + ROUND_TRIP;
             limiter.on_throttle(
                 &Throttled { later, ..Throttled::clustered(others, now) },
                 false,

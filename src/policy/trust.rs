@@ -34,6 +34,8 @@ pub(crate) fn tolerance(allowed: Duration) -> Duration {
 pub(crate) struct Throttled {
     pub sent_at: Instant,
     pub round_trip: Duration,
+    /// How long a success takes, or zero before the first.
+    pub usual: Duration,
     /// The time that it was allowed.
     pub allowed: Option<Duration>,
     /// The other attempts in flight when the answer came.
@@ -50,6 +52,14 @@ impl Throttled {
     /// How many of our attempts the target was running when it refused this one.
     pub fn running(&self) -> u32 {
         self.others.saturating_sub(self.later)
+    }
+
+    /// By how much [`running`](Self::running) may be off, because requests and answers overtake
+    /// each other. It grows with the attempts that start or end within a round trip.
+    pub fn uncertainty(&self) -> u32 {
+        let ending = f64::from(self.others) * self.round_trip.div_duration_f64(self.usual).min(1.0);
+        let ending = if self.usual.is_zero() { 0.0 } else { ending };
+        (2.0 * ending.max(self.later.into()).sqrt()).round() as u32
     }
 }
 
@@ -183,6 +193,7 @@ mod tests {
             Self {
                 sent_at,
                 round_trip: Duration::ZERO,
+                usual: Duration::ZERO,
                 allowed: None,
                 others,
                 later: 0,

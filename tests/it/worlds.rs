@@ -98,6 +98,15 @@ fn a_burst_drains_through_a_proxy_that_sheds_with_a_bare_503() {
 }
 
 #[test]
+fn a_limit_is_found_although_answers_overtake_each_other() {
+    for slots in [10, 50, 500] {
+        let runs = over_seeds(|seed| Model::Guarded.play(&worlds::uneven_network(seed, slots)));
+        assert!(runs.iter().all(|run| run.share_done() == 1.0));
+        at_most("requests a call", mean(&runs, worlds::Played::requests_per_done), 1.3);
+    }
+}
+
+#[test]
 fn inside_a_function_no_more_requests_fail_than_with_the_plain_sdk() {
     for (name, trouble) in downstream::TROUBLES {
         let [guarded, plain] = [true, false].map(|guarded| trouble.play(1, guarded));

@@ -57,7 +57,7 @@ impl Capacity {
     /// Whether a concurrency limit would waste much, because each slot stands idle for a round trip
     /// between two calls. While calls are being lost, even a little is too much.
     fn is_costly(&self, throttled: &Throttled, now: Instant) -> bool {
-        let usual = self.latency.mean();
+        let usual = throttled.usual;
         let share = if now < self.losing_until { IDLE_SHARE } else { 0.5 };
         !usual.is_zero() && throttled.round_trip > usual.mul_f64(share)
     }
@@ -73,6 +73,7 @@ impl Capacity {
         Throttled {
             sent_at: ticket.sent_at,
             round_trip: now - ticket.sent_at,
+            usual: self.latency.mean(),
             allowed: ticket.cutoff.map(|at| at - ticket.sent_at),
             others,
             later,

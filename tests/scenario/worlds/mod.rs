@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use callers::Model;
-pub use named::{brown_out, named, shedding_proxy, slow_bursts, slow_but_healthy};
+pub use named::{brown_out, named, shedding_proxy, slow_bursts, slow_but_healthy, uneven_network};
 pub use random::{random, random_burst};
 pub use service::{Answer, Running, Service};
 pub use target::Comparison;

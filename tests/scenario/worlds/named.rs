@@ -131,3 +131,11 @@ pub fn shedding_proxy(seed: u64) -> World {
     let service = Service { slots: Some((50, Answer::Fault)), ..FUNCTION };
     World { seed, api: Api::Invoke, clients: 1, traffic: vec![traffic], service }
 }
+
+/// A burst of calls of 1 s on so many `slots`, where a round trip takes from 15 to 45 ms.
+pub fn uneven_network(seed: u64, slots: usize) -> World {
+    let traffic = Traffic { at_once: 20 * slots, median: 1.0, timeout: None, ..INVOKES };
+    let service =
+        Service { slots: Some((slots, FULL)), round_trip: 0.015, jitter: 0.015, ..FUNCTION };
+    World { seed, api: Api::Invoke, clients: 1, traffic: vec![traffic], service }
+}

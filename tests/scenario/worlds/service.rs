@@ -25,6 +25,8 @@ pub enum Answer {
 #[derive(Clone, Debug)]
 pub struct Service {
     pub round_trip: f64,
+    /// Each way takes up to this much longer, at random, so requests overtake each other.
+    pub jitter: f64,
     /// How many calls run at once, and the answer to any more.
     pub slots: Option<(usize, Answer)>,
     /// How many calls run at once. The rest wait in order of arrival.
@@ -54,6 +56,7 @@ pub struct Service {
 impl Service {
     pub const HEALTHY: Self = Self {
         round_trip: 0.005,
+        jitter: 0.0,
         slots: None,
         workers: None,
         rate: None,
@@ -131,10 +134,19 @@ impl Running {
     pub async fn request(&self, call: Call) -> Answer {
         let round_trip = (self.service.round_trip * 1e3).round() as u64;
         let outward = Duration::from_millis(round_trip / 2);
-        sleep(outward).await;
+        sleep(outward + self.jitter()).await;
         let (answer, ends) = self.serve(call, Instant::now());
-        sleep_until(ends + Duration::from_millis(round_trip) - outward).await;
+        sleep_until(ends + Duration::from_millis(round_trip) - outward + self.jitter()).await;
         answer
+    }
+
+    fn jitter(&self) -> Duration {
+        let most = (self.service.jitter * 1e3).round() as u64;
+        Duration::from_millis(if most == 0 {
+            0
+        } else {
+            self.state.lock().unwrap().rng.u64(..=most)
+        })
     }
 
     fn serve(&self, call: Call, now: Instant) -> (Answer, Instant) {
