@@ -58,6 +58,8 @@ pub(crate) struct Detector {
     faults: u32,
     /// The faults and failures in that run.
     harms: u32,
+    /// The position of the latest call to be sent that has succeeded.
+    last_success: u64,
     /// A moving average of faults.
     share: f64,
     /// What it was when the run began, so that an outage never counts as usual.
@@ -71,6 +73,7 @@ impl Detector {
 
     #[inline]
     pub fn on_success(&mut self, position: Position) {
+        self.last_success = self.last_success.max(position.index);
         // A share this small is left as it is. It would sink into the subnormal numbers, which are slow.
         if self.share < UNLIKELY && self.faults == 0 && self.run.is_empty() {
             return;
@@ -87,8 +90,10 @@ impl Detector {
         let is_fault = harm != Harm::Failure;
         let share_before = self.share;
         self.average(is_fault, position);
+        // A call that was sent before one that has succeeded shows no outage. Timeouts come late.
+        let is_news = !position.is_repeat && position.index > self.last_success;
         let mut run = 0;
-        if !position.is_repeat {
+        if is_news {
             run = self.extend_run(position, later, share_before);
             self.harms = self.harms.saturating_add(1);
         }
@@ -100,7 +105,7 @@ impl Detector {
                 || ratio.is_some_and(|(most, _)| self.share >= most)
                 || (is_endless && !is_fault);
         }
-        self.faults = self.faults.saturating_add((is_fault && !position.is_repeat).into());
+        self.faults = self.faults.saturating_add((is_fault && is_news).into());
         is_endless || self.usual.max(LEAST_SHARE).powf(run.min(self.faults).into()) <= UNLIKELY
     }
 
@@ -205,7 +210,7 @@ mod tests {
     #[test]
     fn calls_in_flight_between_the_faults_may_yet_succeed() {
         let mut detector = Detector::default();
-        let every_other = (0..1000).map(|n| Position { index: 2 * n, is_repeat: false });
+        let every_other = (1..1000).map(|n| Position { index: 2 * n, is_repeat: false });
         assert!(every_other.into_iter().all(|at| !detector.on_harm(Harm::Fault, at, 500)));
     }
 }

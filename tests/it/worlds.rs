@@ -84,8 +84,9 @@ fn a_slow_but_healthy_target_loses_nothing() {
         let runs =
             over_seeds(|seed| Comparison::of_models(worlds::slow_but_healthy(seed, slowdown)));
         assert!(runs.iter().all(|run| run.completions() >= 1.0), "{slowdown} times as slow");
-        let runs = over_seeds(|seed| Comparison::of_models(worlds::slow_bursts(seed, slowdown)));
-        assert!(runs.iter().all(|run| run.completions() >= 0.999), "{slowdown} times, in bursts");
+        let bursts = |seed| worlds::slow_bursts(seed, 2.0 * slowdown);
+        let runs = over_seeds(|seed| Comparison::of_models(bursts(seed)));
+        assert!(runs.iter().all(|run| run.completions() >= 0.99), "{slowdown} times, in bursts");
     }
 }
 

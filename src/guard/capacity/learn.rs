@@ -86,6 +86,10 @@ impl Capacity {
 
     #[inline]
     fn on_timed(&mut self, ticket: &Ticket, timed_out: bool, now: Instant) {
+        // Counting every timeout but only some successes would make a healthy burst look like a queue.
+        if timed_out && !ticket.is_sample {
+            return;
+        }
         let Ticket { sent_at, cutoff, in_flight: load, .. } = *ticket;
         let took = now - sent_at;
         if !timed_out {
