@@ -219,8 +219,8 @@ impl<T> Builder<T> {
         self
     }
 
-    /// Calls `hook` with the guard's name and each [`Event`], on the caller's task and under no
-    /// lock of the guard's.
+    /// Calls `hook` with the guard's name and each [`Event`], on a caller's task or the guard's
+    /// timer, and under no lock of the guard's.
     pub fn on_event(mut self, hook: impl Fn(&str, Event) + Send + Sync + 'static) -> Self {
         self.settings.hook = Some(Arc::new(hook));
         self

@@ -121,7 +121,6 @@ impl Guard {
     pub(crate) fn own_stats(&self) -> Stats {
         self.at_gate(|gate, now| {
             gate.capacity.catch_up();
-            gate.capacity.expire_breaker(now);
             gate.snapshot(now)
         })
     }

@@ -77,6 +77,11 @@ impl Breaker {
         self.open.is_none()
     }
 
+    /// Whether it is closed, or will be when it is next told the time.
+    pub fn is_closed_by(&self, now: Instant) -> bool {
+        self.open.as_ref().is_none_or(|open| self.closes_at(open) <= now)
+    }
+
     pub fn generation(&self) -> Generation {
         self.generation
     }
@@ -99,7 +104,7 @@ impl Breaker {
 
     /// Makes the change that time alone has brought, if any.
     pub fn on_time(&mut self, now: Instant) -> Option<Change> {
-        if self.closes_at(self.open.as_ref()?) <= now {
+        if self.is_closed_by(now) {
             return self.close();
         }
         // The probes of a target that hangs have not failed yet when calls stop waiting for them.

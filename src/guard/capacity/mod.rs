@@ -329,8 +329,8 @@ impl Capacity {
 
     pub fn snapshot(&self, now: Instant) -> Stats {
         let breaker = match self.breaker.refuses_until(now) {
+            _ if self.breaker.is_closed_by(now) => BreakerState::Closed,
             Some(until) => BreakerState::Open(until - now),
-            None if self.breaker.is_closed() => BreakerState::Closed,
             None => BreakerState::HalfOpen,
         };
         let (concurrency, latency) = (self.slots(), self.latency.mean());
