@@ -275,7 +275,8 @@ async fn a_slow_reader_of_invoke_all_holds_no_slot_and_fails_no_call() {
 async fn a_retry_that_the_breaker_refuses_keeps_what_the_connection_said() {
     let (_aws, function, client) = orders();
     function.faults().share(1.0, Fault::Refused);
-    let invoker = Invoker::new(&client, "orders");
+    let settings = Settings::builder().breaker_faults(5).build().unwrap();
+    let invoker = Invoker::new(&attach!(aws_sdk_lambda, client, settings), "orders");
     let results = futures_util::future::join_all((0..16).map(|_| invoker.invoke("{}"))).await;
     for error in results.into_iter().map(Result::unwrap_err) {
         assert_eq!(error.kind(), ErrorKind::BreakerOpen);
