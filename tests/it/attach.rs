@@ -466,8 +466,8 @@ async fn a_throttled_and_a_broken_function_do_not_slow_a_third() {
     for name in ["hot", "broken"].repeat(200) {
         start(invoke(&client, name)).await;
     }
-    sleep(ms(1300)).await;
-    assert!(matches!(guards.get("broken").unwrap().stats().breaker, BreakerState::Open(_)));
+    sleep(ms(300)).await;
+    assert_eq!(guards.get("broken").unwrap().stats().breaker, BreakerState::HalfOpen);
     let begun = Instant::now();
     assert!(join_all((0..16).map(|_| invoke(&client, "orders"))).await.iter().all(Result::is_ok));
     assert_eq!(begun.elapsed(), ms(105));
