@@ -38,8 +38,8 @@ fn batch(records: u32) -> (Duration, u64) {
         handler.handler(async |record: Record<SqsMessage>| Ok(record.json::<u8>().map(drop)?));
     let run = |_| {
         let event = json!({ "Records": (0..records).map(record).collect::<Vec<_>>() });
-        let (call, begun) =
-            (handler.clone().oneshot(LambdaEvent::new(event, Default::default())), Instant::now());
+        let call = handler.clone().oneshot(LambdaEvent::new(event, Default::default()));
+        let begun = Instant::now();
         let heap = allocation_counter::measure(|| {
             assert_eq!(sim::run(call).unwrap().failures().count() as u32, records / 50);
         });

@@ -62,7 +62,8 @@ async fn real(function: &str, queue: &str, calls: usize) -> Result<()> {
 }
 
 async fn compare(config: &SdkConfig, function: &str, queue: &str, calls: usize) -> Result<()> {
-    let (poisoned, oversized) = (|n| n % 50 == 7, |n| n % 100 == 13);
+    let poisoned = |n| n % 50 == 7;
+    let oversized = |n| n % 100 == 13;
     let mut rng = fastrand::Rng::with_seed(1);
     let payloads: Vec<_> = (0..calls)
         .map(|n| {
@@ -133,7 +134,8 @@ struct Tally {
 
 impl Tally {
     async fn of(calls: impl Iterator<Item: Future<Output = End> + Send + 'static>) -> Result<Self> {
-        let (begun, mut ends) = (Instant::now(), BTreeMap::new());
+        let begun = Instant::now();
+        let mut ends = BTreeMap::new();
         for end in try_join_all(calls.map(tokio::spawn)).await? {
             *ends.entry(end).or_default() += 1;
         }

@@ -101,7 +101,8 @@ impl<A: BatchApi> Batcher<A> {
         interceptors: impl Iterator<Item = SharedInterceptor>,
         resource: &str,
     ) -> Self {
-        let (guards, resource) = (guards_of(interceptors).unwrap_or_default(), resource.into());
+        let guards = guards_of(interceptors).unwrap_or_default();
+        let resource = resource.into();
         Self(Arc::new(Inner {
             api,
             guards,
@@ -198,7 +199,8 @@ impl<A: BatchApi> Batcher<A> {
             let _ = timeout(LINGER, load.full.notified()).await;
         }
         let (entries, _) = mem::take(&mut *lock(&load.waiting)).unwrap_or_default();
-        let (count, _in_flight) = (entries.len(), self.0.in_flight.clone());
+        let count = entries.len();
+        let _in_flight = self.0.in_flight.clone();
         let sent = timeout(time, self.0.api.send(entries)).await;
         Arc::new((count, sent.unwrap_or_else(|_| Err(Miss::unanswered()))))
     }

@@ -65,7 +65,8 @@ impl AwsError {
         let SdkError::ServiceError(answer) = &failure else {
             return failure.into_source().ok().and_then(Explained::strip).map(Self::client);
         };
-        let (status, error) = (answer.raw().status().as_u16(), answer.err());
+        let status = answer.raw().status().as_u16();
+        let error = answer.err();
         Some(Self::service(status, error.code(), error.message()))
     }
 

@@ -99,7 +99,8 @@ impl Invoker {
     pub async fn invoke(&self, request: impl Into<Request>) -> Result<Reply, Error<AwsError>> {
         let Request { payload, tenant, mut options, .. } = request.into();
         options.default_attempt_timeout.get_or_insert(LONGEST_INVOKE);
-        let (size, limit) = (payload.len(), self.max_payload());
+        let size = payload.len();
+        let limit = self.max_payload();
         if size > limit {
             return Err(AwsError::TooLarge { size, limit }.before_sending(&self.function));
         }

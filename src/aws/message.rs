@@ -180,7 +180,8 @@ impl JsonError {
     pub(crate) fn new<T: ?Sized>(error: &serde_json::Error) -> Self {
         let text = error.to_string();
         let harmless = error.classify() != Category::Data || text.starts_with("missing field");
-        let (type_name, cause) = (std::any::type_name::<T>(), harmless.then_some(text));
+        let type_name = std::any::type_name::<T>();
+        let cause = harmless.then_some(text);
         Self { type_name, cause, line: error.line(), column: error.column() }
     }
 }

@@ -113,7 +113,8 @@ impl Intercept for Steering {
         if presigning || options.unsteered {
             return Ok(());
         }
-        let (request, operation) = (context.request_mut(), Operation::of(cfg));
+        let request = context.request_mut();
+        let operation = Operation::of(cfg);
         let lane = operation.lane(request);
         let resource = operation.resource(request);
         let mixed = resource.is_none() && operation.service == "DynamoDB";
@@ -136,7 +137,8 @@ impl Intercept for Steering {
             stated.map_or_else(|| Repeatable::of(operation, lane, request), Repeatable::Known);
 
         let timeouts = cfg.load::<TimeoutConfig>().cloned().unwrap_or_else(TimeoutConfig::disabled);
-        let (mut run, now) = (Run::new(guard), now());
+        let mut run = Run::new(guard);
+        let now = now();
         let deadline = timeouts.operation_timeout().map(|time| after(now, time));
         run.end_by(earlier(deadline, options.deadline));
         run.set_priority(options.priority);
@@ -161,7 +163,11 @@ impl Intercept for Steering {
         if run.has_cutoff() {
             cfg.interceptor_state().store_put(with_alarm(&timeouts));
         }
-        let (alarm, holder, earlier, end, held) = (None, Holder::new(), None, None, false);
+        let alarm = None;
+        let holder = Holder::new();
+        let earlier = None;
+        let end = None;
+        let held = false;
         let state = State {
             run,
             lane,
@@ -197,7 +203,8 @@ impl Intercept for Steering {
             if let Some(spec) = long_polling {
                 state.retry = state.retry.clone().with_retry_spec(spec);
             }
-            let (retry, timeouts) = (state.run.has_attempted(), state.run.has_cutoff());
+            let retry = state.run.has_attempted();
+            let timeouts = state.run.has_cutoff();
             (retry.then(|| state.retry.clone()), timeouts.then(|| state.timeouts.clone()))
         }) else {
             return Ok(());

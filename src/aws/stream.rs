@@ -105,7 +105,9 @@ impl Intake {
 
     fn room(&mut self, under_way: usize) -> usize {
         let Some(guard) = &self.guard else { return Self::SPARE };
-        let (stats, values, now) = (guard.stats(), &guard.settings().values, now());
+        let stats = guard.stats();
+        let values = &guard.settings().values;
+        let now = now();
         let patience = values.patience.or(Scope::current().patience).unwrap_or(PATIENCE);
         let usual = stats.concurrency as usize + Self::SPARE.min(values.max_waiting);
         if stats.breaker == BreakerState::Closed {

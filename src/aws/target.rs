@@ -158,7 +158,8 @@ pub(crate) fn split<'a>(service: &str, resource: &'a str) -> (Option<&'a str>, &
     }
     if resource.starts_with("arn:") {
         let mut fields = resource.splitn(6, ':').skip(4);
-        let (account, path) = (fields.next(), fields.next().unwrap_or(resource));
+        let account = fields.next();
+        let path = fields.next().unwrap_or(resource);
         return (account, path.split_once(['/', ':']).map_or(path, |(_kind, name)| name));
     }
     match resource.rsplit_once('/') {

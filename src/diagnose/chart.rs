@@ -25,7 +25,8 @@ pub(super) fn chart(
     suspects: usize,
     quota: Option<u32>,
 ) -> String {
-    let (len, region) = (window.len(), &window.region);
+    let len = window.len();
+    let region = &window.region;
     let stride = len.div_ceil(MAX_STEPS).max(1);
     let steps = |series: &[f64]| -> Vec<f64> {
         let step =
@@ -33,7 +34,8 @@ pub(super) fn chart(
         (0..len.div_ceil(stride)).map(step).collect()
     };
     let shown = &functions[..functions.len().min(COLOURS.len())];
-    let (mut layers, mut stacked) = (Vec::new(), steps(&[]));
+    let mut layers = Vec::new();
+    let mut stacked = steps(&[]);
     for (n, name) in shown.iter().enumerate().rev() {
         stacked
             .iter_mut()
@@ -71,7 +73,8 @@ pub(super) fn chart(
         .flat_map(|layer| &layer.2)
         .copied()
         .fold(f64::from(quota.unwrap_or(1).max(1)), f64::max);
-    let (floor, y) = (TOP + HEIGHT, |value: f64| TOP + HEIGHT * (1.0 - value / ceiling));
+    let floor = TOP + HEIGHT;
+    let y = |value: f64| TOP + HEIGHT * (1.0 - value / ceiling);
     let mut svg = String::from(
         r#"<svg viewBox="0 0 960 330" role="img" aria-label="Concurrency against the quota">"#,
     );
@@ -92,7 +95,8 @@ pub(super) fn chart(
             at - 5.0
         );
     }
-    let (throttles, base) = (steps(&region.throttles), floor + 12.0 + THROTTLES_HEIGHT);
+    let throttles = steps(&region.throttles);
+    let base = floor + 12.0 + THROTTLES_HEIGHT;
     let worst = throttles.iter().copied().fold(0.0, f64::max);
     let height =
         |count: f64| if count > 0.0 { (THROTTLES_HEIGHT * count / worst).max(2.0) } else { 0.0 };

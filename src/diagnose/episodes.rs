@@ -16,7 +16,8 @@ const SURGE: f64 = 4.0;
 
 /// The episodes of throttling, worst first.
 pub(super) fn throttling(region: &Usage) -> Vec<Range<usize>> {
-    let (throttles, mut episodes) = (&region.throttles, Vec::new());
+    let throttles = &region.throttles;
+    let mut episodes = Vec::new();
     for run in runs(0..throttles.len(), |index| throttles[index] > 0.0) {
         // A function that is always throttled a little must not hide an incident.
         let usual = median(throttles[run.clone()].iter().copied().filter(|count| *count > 0.0));
@@ -38,8 +39,8 @@ pub(super) fn throttling(region: &Usage) -> Vec<Range<usize>> {
 pub(super) fn error_surges(region: &Usage) -> Vec<Range<usize>> {
     let Usage { errors, invocations, .. } = region;
     let busy = || errors.iter().zip(invocations).filter(|(_, calls)| **calls > 0.0);
-    let (count, share) =
-        (median(busy().map(|(n, _)| *n)), median(busy().map(|(n, calls)| n / calls)));
+    let count = median(busy().map(|(n, _)| *n));
+    let share = median(busy().map(|(n, calls)| n / calls));
     let surges = runs(0..errors.len(), |index| {
         let calls = invocations.get(index).copied().unwrap_or(f64::INFINITY);
         errors[index] >= MIN_ERRORS.max(SURGE * count).max(SURGE * share * calls)

@@ -30,11 +30,12 @@ pub(super) struct Scene<'a> {
 impl Window {
     /// Explains what began in the period at `index`.
     pub fn explain(self, index: usize, limits: &Limits) -> Episode {
-        let (region, index) = (&self.region, index.min(self.len()));
+        let region = &self.region;
+        let index = index.min(self.len());
         let is_in =
             |runs: Vec<std::ops::Range<usize>>| runs.into_iter().find(|run| run.contains(&index));
-        let (throttling, surge) =
-            (is_in(episodes::throttling(region)), is_in(episodes::error_surges(region)));
+        let throttling = is_in(episodes::throttling(region));
+        let surge = is_in(episodes::error_surges(region));
         let end = throttling.as_ref().or(surge.as_ref()).map_or(index + 1, |run| run.end);
         let is_throttled = |index: &usize| sum(&region.throttles, &[*index]) > 0.0;
         let scene = Scene {
@@ -62,8 +63,8 @@ impl Window {
             None => (None, Vec::new(), Vec::new()),
         };
         evidence.extend(scene.throttled().take(5).map(|(name, usage)| {
-            let (throttles, runs) =
-                (sum(&usage.throttles, &scene.during), sum(&usage.invocations, &scene.during));
+            let throttles = sum(&usage.throttles, &scene.during);
+            let runs = sum(&usage.invocations, &scene.during);
             let share = format!(", {:.0}% of its requests", 100.0 * throttles / (throttles + runs));
             format!(
                 "{name} had {throttles:.0} throttles{}.",
@@ -142,8 +143,8 @@ impl<'a> Scene<'a> {
     }
 
     fn quota_evidence(&self) -> Vec<String> {
-        let (claimed, running) =
-            (self.claimed(), most(&self.window.region.concurrency, &self.during));
+        let claimed = self.claimed();
+        let running = most(&self.window.region.concurrency, &self.during);
         let idle = (claimed > running).then(|| {
             format!(
                 "At most {running:.0} were running. The rest was reserved or provisioned, and idle."
@@ -178,15 +179,15 @@ impl<'a> Scene<'a> {
     }
 
     fn wall_of(&self, name: &str, usage: &Usage) -> (Wall, Vec<String>) {
-        let (peak, duration) =
-            (most(&usage.concurrency, &self.during), self.duration(usage, &self.during));
+        let peak = most(&usage.concurrency, &self.during);
+        let duration = self.duration(usage, &self.during);
         let reserved = self.limits.reservation(name);
         let (limit, caller, who) = match reserved {
             Some(_) => (reserved, usage, name),
             None => (self.limits.quota, &self.window.region, "The region"),
         };
-        let (rate, max_rate) =
-            (self.rate(caller), limit.map_or(f64::INFINITY, f64::from) * RATE_PER_SLOT);
+        let rate = self.rate(caller);
+        let max_rate = limit.map_or(f64::INFINITY, f64::from) * RATE_PER_SLOT;
         let by_rate = || {
             let evidence = format!(
                 "{who} ran {rate:.0} invocations a second, where {max_rate:.0} are allowed. Those of {name} took {duration:.0} ms."
@@ -213,7 +214,8 @@ impl<'a> Scene<'a> {
     }
 
     fn suspects(&self, wall: Wall, hit: &[&String], index: usize) -> Vec<Suspect> {
-        let (limits, at) = (self.limits, self.window.time(index));
+        let limits = self.limits;
+        let at = self.window.time(index);
         let suspect = |function: &str, (cause, evidence)| Suspect {
             function: function.into(),
             region: limits.region.clone(),
@@ -301,7 +303,8 @@ impl<'a> Scene<'a> {
                 most(&usage.concurrency, during)
             ));
         }
-        let (calls, throttles) = (mean(&usage.invocations, during), mean(&usage.throttles, during));
+        let calls = mean(&usage.invocations, during);
+        let throttles = mean(&usage.throttles, during);
         if usage.invocations.is_empty() || calls + throttles == 0.0 || before.is_empty() {
             return (Cause::Unknown, facts.join(", "));
         }

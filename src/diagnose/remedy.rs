@@ -88,7 +88,8 @@ impl Scene<'_> {
 
     /// `None` if Lambda would refuse the reservation.
     fn reserve(&self, name: &str, slots: f64, why: &str) -> Option<Remedy> {
-        let (slots, own) = (slots.ceil() as u32, self.limits.reservation(name).unwrap_or(0));
+        let slots = slots.ceil() as u32;
+        let own = self.limits.reservation(name).unwrap_or(0);
         let fits = self
             .limits
             .unreserved
@@ -119,11 +120,9 @@ impl Scene<'_> {
     /// What an unreserved function can have without crowding the others. `None` if that is less than
     /// its usual load, or next to nothing.
     fn cap(&self, usage: &Usage) -> Option<f64> {
-        let (region, usual, peak) = (
-            &self.window.region,
-            self.usual(&usage.concurrency),
-            most(&usage.concurrency, &self.during),
-        );
+        let region = &self.window.region;
+        let usual = self.usual(&usage.concurrency);
+        let peak = most(&usage.concurrency, &self.during);
         let others = self.usual(&region.claimed).max(self.usual(&region.concurrency)) - usual;
         let room = f64::from(self.limits.quota?) - others * HEADROOM;
         (room >= usual.max(peak / 10.0).max(1.0)).then(|| room.min(peak.max(usual * 2.0)).max(1.0))
@@ -214,8 +213,8 @@ impl Scene<'_> {
                 .as_millis()
                 .to_string()
         };
-        let (first, last) =
-            (self.during.first().copied().unwrap_or(0), self.during.last().copied().unwrap_or(0));
+        let first = self.during.first().copied().unwrap_or(0);
+        let last = self.during.last().copied().unwrap_or(0);
         let options = [
             ("log-group-name", &*format!("/aws/lambda/{name}")),
             ("start-time", &millis(first.saturating_sub(6))),

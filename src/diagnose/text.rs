@@ -100,7 +100,8 @@ impl Episode {
     }
 
     pub(super) fn title(&self) -> String {
-        let (at, peak) = (stamp(self.at), most(&self.window.region.concurrency, &[self.index()]));
+        let at = stamp(self.at);
+        let peak = most(&self.window.region.concurrency, &[self.index()]);
         match self.wall {
             _ if self.throttles > 0 => {
                 format!("{at} to {}: {} throttles", clock(self.until), self.throttles)

@@ -157,7 +157,8 @@ pub(super) fn audit(functions: &BTreeMap<String, Function>, names: &[String]) ->
         }
 
         for first in function.side_lines().chain(&function.on_success) {
-            let (mut seen, mut ahead) = (BTreeSet::new(), fed_by(first));
+            let mut seen = BTreeSet::new();
+            let mut ahead = fed_by(first);
             while let Some(next) = ahead.pop() {
                 let onward = functions.get(next).filter(|_| seen.insert(next) && next != name);
                 ahead.extend(

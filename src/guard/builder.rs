@@ -112,7 +112,8 @@ impl<T> Builder<T> {
     /// The defaults are 50 ms and 20 s. After a throttle the ceiling starts no lower than 800 ms,
     /// unless the call returns to a queue, and ends no higher than 5 s.
     pub fn backoff(mut self, base: Duration, cap: Duration) -> Self {
-        (self.settings.values.backoff_base, self.settings.values.backoff_cap) = (base, cap);
+        self.settings.values.backoff_base = base;
+        self.settings.values.backoff_cap = cap;
         self
     }
 

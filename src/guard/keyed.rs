@@ -85,7 +85,8 @@ impl Guards {
         let mut settings = live.own_settings(name).unwrap_or(&self.0.settings).clone();
         // Lambda only queues an asynchronous invoke, which takes none of a quota's slots.
         if name.ends_with("#async") {
-            (settings.parent, settings.values.share) = (None, 0);
+            settings.parent = None;
+            settings.values.share = 0;
         }
         let guard = Guard::new(name.into(), settings, Some(&self.0.budget));
         live.guards.insert(guard.shared_name(), Entry { guard: guard.clone(), last_use });

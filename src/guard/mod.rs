@@ -155,8 +155,8 @@ impl Guard {
 
     /// `siblings` is the parent of a guard whose settings name none.
     fn new(name: Arc<str>, settings: Settings, siblings: Option<&SharedBudget>) -> Self {
-        let (share, parent) =
-            (settings.values.share, settings.parent.as_ref().or(siblings).cloned());
+        let share = settings.values.share;
+        let parent = settings.parent.as_ref().or(siblings).cloned();
         let is_guest = settings.parent.is_none() && share == 0;
         let member = |own: &Weak<Shared>| {
             Some(share::Member::new(parent?, share, is_guest, Arc::new(Nudge(own.clone())).into()))
@@ -250,8 +250,8 @@ impl Guard {
     }
 
     fn announce(&self, mut gate: MutexGuard<'_, Gate>) {
-        let (wakers, events) =
-            (mem::take(&mut gate.capacity.wakers), mem::take(&mut gate.capacity.events));
+        let wakers = mem::take(&mut gate.capacity.wakers);
+        let events = mem::take(&mut gate.capacity.events);
         #[cfg(feature = "metrics")]
         let (after, before) = {
             let stats = gate.snapshot(now());

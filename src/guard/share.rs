@@ -158,7 +158,8 @@ impl Member {
         };
         let next_step = if pool.free() == 0 { pool.limiter.on_full(now) } else { None };
         let result = if pool.line.range(..rank).take(pool.free()).count() < pool.free() {
-            (*held, pool.in_flight) = (*held + 1, pool.in_flight + 1);
+            *held = *held + 1;
+            pool.in_flight = pool.in_flight + 1;
             Ok(())
         } else {
             pool.line.insert(*self.rank.insert(rank), Some(self.nudge.clone()));
@@ -180,7 +181,8 @@ impl Member {
     pub fn release(&mut self, wakers: &mut Vec<Waker>) {
         if let Some(held) = &mut self.held {
             let pool = &mut *lock(&self.budget.0);
-            (*held, pool.in_flight) = (*held - 1, pool.in_flight - 1);
+            *held = *held - 1;
+            pool.in_flight = pool.in_flight - 1;
             pool.call_next(wakers);
         }
     }

@@ -43,9 +43,11 @@ impl Batch {
         F: Fn(Envelope) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), BoxError>> + Send,
     {
-        let (batch, consumer) = (self.clone(), Arc::new(Consumer { reader, handle }));
+        let batch = self.clone();
+        let consumer = Arc::new(Consumer { reader, handle });
         BatchHandler::new(move |event: LambdaEvent<Value>| {
-            let (batch, consumer) = (batch.clone(), consumer.clone());
+            let batch = batch.clone();
+            let consumer = consumer.clone();
             async move {
                 let source = event.payload["Records"][0]["eventSource"].as_str();
                 if matches!(source, Some("aws:sqs" | "aws:kinesis")) {
@@ -81,10 +83,11 @@ impl<F: Fn(Envelope) -> Fut, Fut: Future<Output = Result<(), BoxError>>> Consume
             Err(error) => (Vec::new(), Some(error)),
         };
         // A record that fails again holds back only those of its own key.
-        let (mut stuck, mut result) = (HashSet::new(), Ok(()));
+        let mut stuck = HashSet::new();
+        let mut result = Ok(());
         for envelope in envelopes {
-            let (key, scope) =
-                (envelope.key().map(String::from), Scope::current().after_hops(envelope.hops()));
+            let key = envelope.key().map(String::from);
+            let scope = Scope::current().after_hops(envelope.hops());
             if key.as_ref().is_some_and(|key| stuck.contains(key)) {
                 continue;
             }

@@ -108,9 +108,11 @@ impl Anomalies {
             self.other_key_at = Some(at);
         }
         let company = self.other_key_at.is_some_and(|at| now < after(at, COMPANY));
-        let (under_way, busy_keys) = (self.under_way, self.busy_keys);
+        let under_way = self.under_way;
+        let busy_keys = self.busy_keys;
         self.update(id, |key, _| {
-            let (own, idle) = (key.under_way, key.under_way == 0);
+            let own = key.under_way;
+            let idle = key.under_way == 0;
             let other_keys = u64::from(busy_keys.saturating_sub(1).max(1));
             let far_ahead =
                 u64::from(own) * other_keys >= NOISY_FACTOR * u64::from(under_way - own);
@@ -218,7 +220,8 @@ mod tests {
 
     #[test]
     fn healthy_keys_leave_nothing_behind_and_others_are_bounded() {
-        let (mut anomalies, now) = (Anomalies::default(), Instant::now());
+        let mut anomalies = Anomalies::default();
+        let now = Instant::now();
         for ok in [true, false] {
             for id in 0..100_000 {
                 anomalies.assess(Some(id), 100, None, now);
@@ -234,7 +237,8 @@ mod tests {
 
     #[test]
     fn counts_balance_when_keys_are_forgotten_with_calls_under_way() {
-        let (mut anomalies, now) = (Anomalies::default(), Instant::now());
+        let mut anomalies = Anomalies::default();
+        let now = Instant::now();
         (0..50_000).for_each(|id| anomalies.on_send(id, now));
         (0..50_000).for_each(|id| anomalies.on_end(id));
         assert_eq!((anomalies.under_way, anomalies.busy_keys), (0, 0));
@@ -242,7 +246,8 @@ mod tests {
 
     #[test]
     fn a_key_is_noisy_only_on_a_full_line_in_company_and_far_ahead_of_it() {
-        let (mut anomalies, now) = (Anomalies::default(), Instant::now());
+        let mut anomalies = Anomalies::default();
+        let now = Instant::now();
         let mut send_and_assess = |id, calls, crowd| {
             (0..calls).for_each(|_| anomalies.on_send(id, now));
             anomalies.assess(Some(id), 1, crowd, now).noisy
@@ -260,7 +265,8 @@ mod tests {
     #[test]
     fn noise_is_measured_against_the_average_of_the_other_keys() {
         for (own, noisy) in [(39, false), (40, true)] {
-            let (mut anomalies, now) = (Anomalies::default(), Instant::now());
+            let mut anomalies = Anomalies::default();
+            let now = Instant::now();
             for (id, calls) in [(1, 5), (2, 10), (3, 15), (4, own)] {
                 (0..calls).for_each(|_| anomalies.on_send(id, now));
                 assert_eq!(anomalies.assess(Some(id), 1, Some(16), now).noisy, noisy && id == 4);
@@ -296,7 +302,8 @@ mod tests {
 
     #[test]
     fn a_key_gets_one_large_sample_a_minute_and_only_a_good_one_proves_its_size() {
-        let (size, start) = (1 << 20, Instant::now());
+        let size = 1 << 20;
+        let start = Instant::now();
         for (ok, slow, proven) in [(true, false, true), (false, false, false), (true, true, false)]
         {
             let mut anomalies = after_sizes(100, start);
@@ -322,7 +329,8 @@ mod tests {
         for (millis, ok, slow_after) in
             [(1024, true, Some(5120)), (10, true, Some(1000)), (1024, false, None)]
         {
-            let (mut anomalies, took) = (Anomalies::default(), Duration::from_millis(millis));
+            let mut anomalies = Anomalies::default();
+            let took = Duration::from_millis(millis);
             for id in 0..16 {
                 assert_eq!(anomalies.slow_after(), None);
                 anomalies.on_result(
@@ -338,7 +346,8 @@ mod tests {
     #[test]
     fn a_slow_or_failing_key_is_barred_and_its_sample_waits_until_it_is_idle() {
         for slow in [true, false] {
-            let (mut anomalies, now) = (Anomalies::default(), Instant::now());
+            let mut anomalies = Anomalies::default();
+            let now = Instant::now();
             for _ in 0..5 {
                 (0..3).for_each(|_| {
                     anomalies.on_result(2, Finished { ok: true, ..Finished::default() }, now)
@@ -348,8 +357,8 @@ mod tests {
                 }
                 anomalies.on_result(1, Finished { ok: slow, slow, ..Finished::default() }, now);
             }
-            let (barred, later) =
-                (Signs { slow, failing: !slow, ..Signs::default() }, now + 5 * SLOW_FLOOR);
+            let barred = Signs { slow, failing: !slow, ..Signs::default() };
+            let later = now + 5 * SLOW_FLOOR;
             assert_eq!(anomalies.assess(Some(1), 1, None, now), barred);
             assert_eq!(anomalies.assess(Some(1), 1, None, later), Signs::default());
             anomalies.on_send(1, now);

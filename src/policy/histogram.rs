@@ -32,7 +32,8 @@ impl Histogram {
     /// A value that `share` of the samples do not exceed, rounded up by at most a fifth.
     /// `None` until there are `fewest` samples.
     pub fn quantile(&self, share: f64, fewest: u32) -> Option<f64> {
-        let (wanted, mut seen) = (f64::from(self.total) * share, 0);
+        let wanted = f64::from(self.total) * share;
+        let mut seen = 0;
         let bucket = self.counts.iter().position(|count| {
             seen += count;
             f64::from(seen) >= wanted

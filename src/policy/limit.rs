@@ -282,7 +282,8 @@ mod tests {
 
     #[test]
     fn it_doubles_by_the_clock_and_stays_at_its_maximum() {
-        let (mut limiter, mut now) = (Limiter::new(1, 16, 200), Instant::now());
+        let mut limiter = Limiter::new(1, 16, 200);
+        let mut now = Instant::now();
         assert_eq!(grow(&mut limiter, &mut now, 6), [16, 32, 64, 128, 200, 200]);
         for _ in 0..10_000 {
             limiter.on_finished(0, now);
@@ -301,7 +302,8 @@ mod tests {
 
     #[test]
     fn after_a_round_of_successes_it_tries_one_slot_and_then_speeds_up() {
-        let (mut limiter, mut now) = (Limiter::new(1, 64, 1000), Instant::now());
+        let mut limiter = Limiter::new(1, 64, 1000);
+        let mut now = Instant::now();
         throttle(&mut limiter, 50, now);
         for _ in 0..50 {
             limiter.on_full(now);
@@ -314,7 +316,8 @@ mod tests {
     #[test]
     fn steps_wait_for_slow_throttles_until_a_quiet_minute() {
         for (quiet, wait) in [(61, 400), (62, 30)] {
-            let (mut limiter, now) = (Limiter::new(1, 64, 1000), Instant::now());
+            let mut limiter = Limiter::new(1, 64, 1000);
+            let now = Instant::now();
             let round_trip = Duration::from_millis(200);
             limiter.on_throttle(
                 &Throttled { round_trip, ..Throttled::clustered(50, now) },
@@ -328,7 +331,8 @@ mod tests {
 
     #[test]
     fn tries_that_find_no_room_come_ever_further_apart() {
-        let (mut limiter, mut now) = (Limiter::new(1, 64, 1000), Instant::now());
+        let mut limiter = Limiter::new(1, 64, 1000);
+        let mut now = Instant::now();
         let holds = [(); 8].map(|()| {
             throttle(&mut limiter, 50, now);
             let hold = limiter.on_full(now).unwrap() - now;
@@ -342,7 +346,8 @@ mod tests {
     #[test]
     fn one_slot_more_is_no_room_found_but_two_are() {
         for (others, hold) in [(51, 2), (52, 1)] {
-            let (mut limiter, mut now) = (Limiter::new(1, 64, 1000), Instant::now());
+            let mut limiter = Limiter::new(1, 64, 1000);
+            let mut now = Instant::now();
             throttle(&mut limiter, 50, now);
             // The second throttle of a volley is no try.
             throttle(&mut limiter, 50, now);
@@ -356,7 +361,8 @@ mod tests {
 
     #[test]
     fn it_is_climbing_before_a_throttle_and_after_three_good_steps_but_not_at_its_maximum() {
-        let (mut limiter, mut now) = (Limiter::new(1, 2, 20), Instant::now());
+        let mut limiter = Limiter::new(1, 2, 20);
+        let mut now = Instant::now();
         assert!(limiter.is_climbing());
         throttle(&mut limiter, 1, now);
         let steps = [(); 6].map(|()| (grow(&mut limiter, &mut now, 1)[0], limiter.is_climbing()));
@@ -384,7 +390,8 @@ mod tests {
         for (others, later, is_doubted) in
             [(50, 0, false), (49, 0, true), (51, 0, true), (57, 8, false)]
         {
-            let (mut limiter, now) = (Limiter::new(1, 64, 1000), Instant::now());
+            let mut limiter = Limiter::new(1, 64, 1000);
+            let now = Instant::now();
             throttle(&mut limiter, 50, now);
             let now = now + ROUND_TRIP;
             limiter.on_throttle(
@@ -398,7 +405,8 @@ mod tests {
 
     #[test]
     fn successes_at_the_limit_add_slots_until_the_first_cut() {
-        let (mut limiter, now) = (Limiter::new(1, 16, 1000), Instant::now());
+        let mut limiter = Limiter::new(1, 16, 1000);
+        let now = Instant::now();
         limiter.on_finished(15, now);
         limiter.on_finished(16, now);
         assert_eq!(limiter.slots(), 19);

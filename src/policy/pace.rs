@@ -156,7 +156,8 @@ impl Pacer {
     /// Time passed that `now` does not show.
     pub fn on_thaw(&mut self, gap: Duration) {
         if let Some(cut) = &mut self.cut {
-            (cut.at, cut.next_send) = (before(cut.at, gap), before(cut.next_send, gap));
+            cut.at = before(cut.at, gap);
+            cut.next_send = before(cut.next_send, gap);
         }
     }
 
@@ -167,7 +168,9 @@ impl Pacer {
     }
 
     fn count_from(&mut self, since: Instant, accepted: f64) {
-        (self.accepted, self.since, self.full_at) = (accepted, since, after(since, 2 * WINDOW));
+        self.accepted = accepted;
+        self.since = since;
+        self.full_at = after(since, 2 * WINDOW);
     }
 
     fn space_out(&mut self, now: Instant) {
@@ -198,7 +201,8 @@ mod tests {
     /// A pacer that sent `sent` calls at once, of which `refused` were throttled.
     fn throttled(sent: u32, refused: u32) -> (Pacer, Instant) {
         let start = Instant::now();
-        let (mut pacer, now) = (Pacer::new(start), start + SLACK);
+        let mut pacer = Pacer::new(start);
+        let now = start + SLACK;
         (0..sent).for_each(|_| pacer.on_send(start));
         assert_eq!((pacer.rate(start), pacer.shut_until(Pass::None, start)), (None, None));
         (0..refused).for_each(|_| throttle(&mut pacer, start, now));
@@ -264,7 +268,8 @@ mod tests {
     #[test]
     fn the_first_measurement_leaves_out_what_was_sent_long_before() {
         let start = Instant::now();
-        let (mut pacer, now) = (Pacer::new(start), start + 10 * WINDOW);
+        let mut pacer = Pacer::new(start);
+        let now = start + 10 * WINDOW;
         (0..1000).for_each(|_| pacer.on_send(start));
         (0..51).for_each(|_| pacer.on_send(now));
         throttle(&mut pacer, now, now);

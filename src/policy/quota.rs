@@ -52,7 +52,8 @@ mod tests {
 
     #[test]
     fn no_idle_or_freeze_gives_more_than_the_burst() {
-        let (interval, mut now) = (Duration::from_millis(200), Instant::now());
+        let interval = Duration::from_millis(200);
+        let mut now = Instant::now();
         let mut quota = Quota::new(interval, 5, now).unwrap();
         assert_eq!(quota.rate(), 5.0);
         for (idle, frozen) in [(0, 0), (2, 0), (0, 3600), (3600, u64::MAX)] {

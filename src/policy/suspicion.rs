@@ -66,7 +66,8 @@ impl Suspicion {
 
     pub fn on_result(&mut self, good: bool, everyone: &mut Tally, now: Instant) {
         if self.is_clear() {
-            (self.mark, self.samples) = (*everyone, 0);
+            self.mark = *everyone;
+            self.samples = 0;
         }
         // What a known suspect does is no news about the function.
         if !self.is_suspect() {
@@ -74,7 +75,8 @@ impl Suspicion {
             self.mark.add(good);
         }
         if good {
-            (self.score, self.next_sample) = (self.score / 2, None);
+            self.score = self.score / 2;
+            self.next_sample = None;
             return;
         }
         self.score = (self.score + 1).min(TOP_SCORE);
@@ -94,7 +96,8 @@ mod tests {
 
     /// A key that has had `bad` results, with these results of other keys before each.
     fn after_bad(bad: u32, others: &[bool], now: Instant) -> Suspicion {
-        let (mut suspicion, mut everyone) = (Suspicion::default(), Tally::default());
+        let mut suspicion = Suspicion::default();
+        let mut everyone = Tally::default();
         for _ in 0..bad {
             others.iter().for_each(|good| everyone.add(*good));
             suspicion.on_result(false, &mut everyone, now);
@@ -128,7 +131,8 @@ mod tests {
 
     #[test]
     fn one_good_result_halves_the_score_and_a_suspect_is_no_news_of_the_function() {
-        let (now, mut everyone) = (Instant::now(), Tally::default());
+        let now = Instant::now();
+        let mut everyone = Tally::default();
         let mut suspicion = after_bad(100, &[true], now);
         assert_eq!((suspicion.score, suspicion.is_suspect()), (9, true));
         suspicion.on_result(true, &mut everyone, now);

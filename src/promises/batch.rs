@@ -19,19 +19,25 @@ const TIMEOUT: u64 = 2000;
 
 pub async fn drain(world: &World, rng: &mut Rng) {
     let is_fifo = rng.bool();
-    let (source, dead) =
-        (world.aws.queue(if is_fifo { "in.fifo" } else { "in" }), world.aws.queue("dead"));
+    let source = world.aws.queue(if is_fifo { "in.fifo" } else { "in" });
+    let dead = world.aws.queue("dead");
     let bodies: Vec<_> = (1000..rng.u32(1001..1010)).map(|n| n.to_string()).collect();
     for body in &bodies {
         let send = world.sqs.send_message().queue_url(source.url()).message_body(body);
-        let (group, id) = (is_fifo.then(|| rng.u8(..2).to_string()), is_fifo.then(|| body.clone()));
+        let group = is_fifo.then(|| rng.u8(..2).to_string());
+        let id = is_fifo.then(|| body.clone());
         send.set_message_group_id(group).set_message_deduplication_id(id).send().await.unwrap();
     }
 
-    let (reports, handled) = (rng.bool(), Arc::new(Mutex::new(HashSet::new())));
-    let (hot, own, noted) = (world.hot(), Mutex::new(rng.fork()), handled.clone());
+    let reports = rng.bool();
+    let handled = Arc::new(Mutex::new(HashSet::new()));
+    let hot = world.hot();
+    let own = Mutex::new(rng.fork());
+    let noted = handled.clone();
     let handler = batch(world, reports, rng).handler(move |record: Record<SqsMessage>| {
-        let (hot, noted, fate) = (hot.clone(), noted.clone(), lock(&own).u8(..10));
+        let hot = hot.clone();
+        let noted = noted.clone();
+        let fate = lock(&own).u8(..10);
         async move {
             let body = record.json::<u32>()?.to_string();
             match fate {
@@ -50,7 +56,8 @@ pub async fn drain(world: &World, rng: &mut Rng) {
     }
     let mishaps = tokio::spawn(world.clone().disturb(rng.fork()));
     let invoke = async |event| {
-        let (mut context, begun) = (Context::default(), Instant::now());
+        let mut context = Context::default();
+        let begun = Instant::now();
         context.deadline = UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 + TIMEOUT;
         let crash = one_in(rng, 8).then(|| rng.u64(..500));
         let call = handler.clone().oneshot(LambdaEvent::new(event, context));

@@ -19,14 +19,15 @@ const LULL: Duration = Duration::from_secs(16 * 60);
 
 /// One redrive is dropped in a storm. The next must bring back all that it left.
 pub async fn redrive(world: &World, rng: &mut Rng) {
-    let (diverted, begun) = (world.side_line(), Instant::now());
+    let diverted = world.side_line();
+    let begun = Instant::now();
     let redrive = match &world.queue {
         Some(queue) => Redrive::from_sqs(&world.sqs, queue.url(), world.hot()),
         None => Redrive::from_kinesis(&world.kinesis, "side", &Checkpoint::new(), world.hot()),
     };
     let redrive = redrive.any_function().rate(Rate::per_second(50)).concurrency(rng.usize(1..8));
-    let (redrive, mishaps) =
-        (redrive.build().unwrap(), tokio::spawn(world.clone().disturb(rng.fork())));
+    let redrive = redrive.build().unwrap();
+    let mishaps = tokio::spawn(world.clone().disturb(rng.fork()));
     let first = timeout(ms(rng.u64(..3000)), AssertUnwindSafe(redrive.run()).catch_unwind()).await;
     assert!(!matches!(first, Ok(Err(panic)) if !panic.is::<()>()), "the crate panicked");
     mishaps.await.unwrap();
@@ -48,7 +49,9 @@ pub async fn redrive(world: &World, rng: &mut Rng) {
 pub async fn burst(world: &World, rng: &mut Rng) {
     sleep(LULL).await;
     let (limit, calls) = pick(rng, [(3, 200), (10, 500), (40, 1000), (1000, 100)]);
-    let (guard, running, begun) = (world.hot_guard(), Cell::new(0), Instant::now());
+    let guard = world.hot_guard();
+    let running = Cell::new(0);
+    let begun = Instant::now();
     let times: Vec<_> = (0..calls).map(|_| ms(rng.u64(20..SHORT_RUN.as_millis() as u64))).collect();
     let attempt = async |time| {
         if running.get() >= limit {
@@ -65,7 +68,8 @@ pub async fn burst(world: &World, rng: &mut Rng) {
     all.collect::<FuturesUnordered<_>>().try_collect::<()>().await.unwrap();
 
     // The storm may have left a probe to make and one slot, which ten steps of 30 ms bring to a thousand.
-    let (ideal, ramp) = (times.iter().sum::<Duration>() / limit, 2 * SHORT_RUN + ms(300));
+    let ideal = times.iter().sum::<Duration>() / limit;
+    let ramp = 2 * SHORT_RUN + ms(300);
     let took = begun.elapsed();
     assert!(
         took <= ideal.mul_f64(1.1) + ramp,
@@ -73,7 +77,8 @@ pub async fn burst(world: &World, rng: &mut Rng) {
     );
 
     // Calls that fit wait for nothing, even when they come too fast for all to be timed.
-    let (begun, successes) = (Instant::now(), guard.stats().successes);
+    let begun = Instant::now();
+    let successes = guard.stats().successes;
     let width = guard.stats().concurrency.min(2);
     for _ in 0..200 / width {
         try_join_all((0..width).map(|_| guard.call(|| attempt(ms(1))).classify(throttled)))

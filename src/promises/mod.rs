@@ -42,7 +42,8 @@ fn they_hold_on_every_seed() {
     if let Some(seed) = number("SIDELINE_SEED") {
         return sim::run(play(seed));
     }
-    let (next, seeds) = (AtomicU64::new(0), number("SIDELINE_SEEDS").unwrap_or(200));
+    let next = AtomicU64::new(0);
+    let seeds = number("SIDELINE_SEEDS").unwrap_or(200);
     let broken = Mutex::new(Vec::new());
     let work = || {
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|n| *n < seeds)

@@ -27,7 +27,9 @@ struct Plan {
 type Ended = (Option<Instant>, Instant, Result<Result<Routed, Unsent>, Elapsed>);
 
 pub async fn send(world: &World, rng: &mut Rng) {
-    let (router, calls, spread) = (router(world, rng), rng.u32(5..60), pick(rng, [1, 500, 4000]));
+    let router = router(world, rng);
+    let calls = rng.u32(5..60);
+    let spread = pick(rng, [1, 500, 4000]);
     let draw = |n: u32| Plan {
         payload: n.to_string(),
         arrival: rng.u64(..spread),
@@ -88,7 +90,8 @@ impl Plan {
     }
 
     fn check(&self, ended: Result<Ended, JoinError>, world: &World, side_line: &[Envelope]) {
-        let (payload, journal) = (self.payload.as_bytes(), &world.journal);
+        let payload = self.payload.as_bytes();
+        let journal = &world.journal;
         let runs = journal.runs(payload);
         if let Some((_, earlier @ [_, ..])) = runs.split_last() {
             let was_asked_for = world.retries_failed && earlier.iter().all(|ran| ran.failed);

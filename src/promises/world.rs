@@ -86,8 +86,10 @@ pub struct World {
 
 impl World {
     pub fn new(rng: &mut Rng) -> Self {
-        let (aws, journal) = (sim::Aws::new(), Arc::<Journal>::default());
-        let (written, mut own) = (journal.clone(), rng.fork());
+        let aws = sim::Aws::new();
+        let journal = Arc::<Journal>::default();
+        let written = journal.clone();
+        let mut own = rng.fork();
         aws.round_trip(ROUND_TRIP).function("hot").handler(move |payload| {
             let is_stormy = written.is_stormy.load(Relaxed);
             let ran = Ran { at: Instant::now(), failed: is_stormy && one_in(&mut own, 10) };
@@ -143,8 +145,8 @@ impl World {
             // A change of limits can be an event, and so meet the hook that panics.
             let _ = catch_unwind(AssertUnwindSafe(|| self.mishap(&mut rng)));
             if one_in(&mut rng, 12) {
-                let (from, jump) =
-                    (Instant::now(), ms(pick(&mut rng, [50, 2000, 70_000, 3_600_000])));
+                let from = Instant::now();
+                let jump = ms(pick(&mut rng, [50, 2000, 70_000, 3_600_000]));
                 lock(&self.journal.jumps).push((from, from + jump));
                 advance(jump).await;
                 count("clock jump");
@@ -175,8 +177,8 @@ impl World {
                 ],
             )
         };
-        let (main, side) =
-            (error((502, "ResourceNotReadyException")), error((400, "ThrottlingException")));
+        let main = error((502, "ResourceNotReadyException"));
+        let side = error((400, "ThrottlingException"));
         match rng.u32(..10) {
             0..3 => _ = self.aws.function("hot").faults().share(share, main),
             3 => self.side_faults(|faults| _ = faults.share(share, side)),
@@ -200,7 +202,8 @@ impl World {
 
     /// By its own reservation, or by what `quiet` leaves of the account's quota.
     fn limit_function(&self, rng: &mut Rng) {
-        let (limit, is_reserved) = (pick(rng, [0, 1, 2, 5, 10, 100]), rng.bool());
+        let limit = pick(rng, [0, 1, 2, 5, 10, 100]);
+        let is_reserved = rng.bool();
         self.aws.account_limit(20 + limit).function("hot").reserve(is_reserved.then_some(limit));
     }
 

@@ -92,7 +92,8 @@ pub(crate) fn group(record: &Value) -> Option<String> {
         }
         // On a standard queue a group id asks for fairness, not order.
         Kind::Sqs => {
-            let (attributes, arn) = (&record["attributes"], record["eventSourceARN"].as_str());
+            let attributes = &record["attributes"];
+            let arn = record["eventSourceARN"].as_str();
             let is_fifo = arn.is_none_or(|arn| arn.ends_with(".fifo"))
                 || attributes["SequenceNumber"].is_string();
             attributes["MessageGroupId"].as_str().filter(|_| is_fifo).map(Into::into)

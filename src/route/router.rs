@@ -151,7 +151,8 @@ impl Router {
     /// The payload of a dropped send may have run, may be on the side line, or neither. Keep it
     /// until the send returns. Other sends, even those in the same batch, are not affected.
     pub async fn send(&self, request: impl Into<Request>) -> Result<Routed, Unsent> {
-        let (setup, request) = (&*self.0, request.into());
+        let setup = &*self.0;
+        let request = request.into();
         let given = earlier(request.options.deadline, Scope::current().deadline);
         let deadline = earlier(given, setup.deadline.map(|time| after(now(), time)));
         let RouterBuilder { invoker, side_line, .. } = setup;
@@ -204,7 +205,8 @@ impl Router {
         let Some((watch, key)) = setup.side_line.watch(ruling) else {
             return setup.invoker.invoke(request).await;
         };
-        let (size, report) = (request.payload.len(), Arc::<Report>::default());
+        let size = request.payload.len();
+        let report = Arc::<Report>::default();
         request.options.report = Some(report.clone());
         let went_well = |result: &Result<_, Error<_>>| match result {
             Ok(_) => Some(true),

@@ -133,7 +133,8 @@ impl Rule {
         other: Self,
         how: fn(&Test, &Test, &Request, Signs) -> Option<Arc<str>>,
     ) -> Self {
-        let (learned, keyed) = (self.learned || other.learned, self.keyed || other.keyed);
+        let learned = self.learned || other.learned;
+        let keyed = self.keyed || other.keyed;
         let test = move |request: &Request, signs| how(&*self.test, &*other.test, request, signs);
         Self { test: Arc::new(test), learned, keyed }
     }

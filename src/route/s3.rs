@@ -88,7 +88,8 @@ impl S3Store {
         deadline: Option<Instant>,
     ) -> Result<Envelope, Error<AwsError>> {
         let Content::Inline(payload) = envelope.content.clone() else { return Ok(envelope) };
-        let (bucket, key) = (self.bucket.to_string(), [&self.prefix, envelope.id()].concat());
+        let bucket = self.bucket.to_string();
+        let key = [&self.prefix, envelope.id()].concat();
         let put = self.client.put_object().bucket(&bucket).key(&key).body(payload.clone().into());
         // An object that nothing points to has diverted nothing.
         own_call!(&self.bucket, put, deadline).await.map_err(Error::without_effect)?;

@@ -37,7 +37,8 @@ impl Watch {
         let _under_way = UnderWay::begin(self, id);
 
         // Only time in the function counts, and not time in the queue.
-        let (mut call, mut slow) = (pin!(call), false);
+        let mut call = pin!(call);
+        let mut slow = false;
         let result = loop {
             if slow {
                 break call.await;

@@ -72,7 +72,9 @@ impl Capacity {
         synchronous: bool,
         now: Instant,
     ) -> Result<Duration, &'static str> {
-        let (mut claimed, mut running, minute) = (0u32, 0, self.minute(now));
+        let mut claimed = 0u32;
+        let mut running = 0;
+        let minute = self.minute(now);
         for slots in self.functions.values_mut() {
             while slots.ends.peek().is_some_and(|end| end.0 <= now) {
                 slots.ends.pop();
@@ -108,8 +110,8 @@ impl Capacity {
                 slots.running += 1;
                 slots.stats.executions += 1;
                 slots.stats.peak_concurrency += u32::from(cold);
-                let (own, region) =
-                    (slots.meter.entry(minute).or_default(), self.meter.entry(minute).or_default());
+                let own = slots.meter.entry(minute).or_default();
+                let region = self.meter.entry(minute).or_default();
                 region.claimed =
                     region.claimed.max(claimed.saturating_add(slots.reserved.is_none().into()));
                 for (minute, running) in [(own, slots.running), (region, running + 1)] {

@@ -119,8 +119,10 @@ fn metric_data<'a>(
     } else {
         3600
     };
-    let (start, limit) = (start - start % resolution, skip + MAX_POINTS);
-    let (mut results, mut position) = (Vec::new(), 0);
+    let start = start - start % resolution;
+    let limit = skip + MAX_POINTS;
+    let mut results = Vec::new();
+    let mut position = 0;
     for Query { id, metric_stat: stat } in queries {
         let period =
             stat["Period"].as_u64().filter(|period| *period > 0 && period % resolution == 0);
@@ -140,7 +142,8 @@ fn metric_data<'a>(
             .rev()
             .filter_map(|(from, minutes)| Some((Required(*from as f64), value(name, minutes)?)))
             .collect();
-        let (first, last) = (position, position + points.len());
+        let first = position;
+        let last = position + points.len();
         position = last;
         if last > skip || skip == 0 {
             let on_page = points

@@ -12,14 +12,12 @@ pub(super) fn serve(account: &Capacity, uri: &str) -> HttpResponse {
     let (path, query) = uri.split_once('?').unwrap_or((uri, ""));
     let output = match path.trim_end_matches('/').rsplit('/').take(2).collect::<Vec<_>>()[..] {
         ["account-settings", _] => {
-            let (quota, unreserved) = (
-                account.limit,
-                account
-                    .functions
-                    .values()
-                    .filter_map(|slots| slots.reserved)
-                    .fold(account.limit, u32::saturating_sub),
-            );
+            let quota = account.limit;
+            let unreserved = account
+                .functions
+                .values()
+                .filter_map(|slots| slots.reserved)
+                .fold(account.limit, u32::saturating_sub);
             json!({ "AccountLimit": { "ConcurrentExecutions": quota, "UnreservedConcurrentExecutions": unreserved } })
         }
         ["functions", _] => {
@@ -27,7 +25,8 @@ pub(super) fn serve(account: &Capacity, uri: &str) -> HttpResponse {
                 .split('&')
                 .find_map(|pair| pair.strip_prefix("Marker=")?.parse().ok())
                 .unwrap_or(0);
-            let (names, next) = (account.functions.keys(), marker + FUNCTIONS_A_PAGE);
+            let names = account.functions.keys();
+            let next = marker + FUNCTIONS_A_PAGE;
             let page: Vec<_> = names
                 .clone()
                 .take(next)

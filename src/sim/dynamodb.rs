@@ -233,7 +233,9 @@ impl State {
     }
 
     fn batch<'a>(&mut self, entries: &'a [Value], most: usize) -> Result<Batch<'a>, Rejection> {
-        let (mut found, mut left, mut reason) = (Vec::new(), Vec::new(), String::new());
+        let mut found = Vec::new();
+        let mut left = Vec::new();
+        let mut reason = String::new();
         for (step, entry) in self.steps(entries, most)?.iter().zip(entries) {
             match self.admit(step) {
                 Ok(()) => found.extend(self.apply(step)),
@@ -247,10 +249,8 @@ impl State {
     }
 
     fn transact(&mut self, input: &Value) -> Result<HttpResponse, Rejection> {
-        let (steps, token) = (
-            self.steps(list(&input["TransactItems"]), 100)?,
-            input["ClientRequestToken"].to_string(),
-        );
+        let steps = self.steps(list(&input["TransactItems"]), 100)?;
+        let token = input["ClientRequestToken"].to_string();
         if !self.transactions.contains(&token) {
             let code = |step| self.admit(step).map_or("ProvisionedThroughputExceeded", |()| "None");
             let codes: Vec<_> = steps.iter().map(code).collect();

@@ -61,7 +61,9 @@ impl Faults {
     /// Ends all faults.
     pub fn clear(&self) -> &Self {
         let mut plan = lock(&self.0);
-        (plan.next, plan.standing, plan.entries) = (VecDeque::new(), None, None);
+        plan.next = VecDeque::new();
+        plan.standing = None;
+        plan.entries = None;
         self
     }
 
@@ -71,7 +73,8 @@ impl Faults {
     }
 
     pub(super) fn new() -> Self {
-        let (next, rng) = (VecDeque::new(), fastrand::Rng::with_seed(0));
+        let next = VecDeque::new();
+        let rng = fastrand::Rng::with_seed(0);
         Self(Mutex::new(Plan {
             next,
             standing: None,

@@ -110,9 +110,11 @@ struct Try {
 impl Incident {
     /// Plays the incident of this seed. Run it in [paused time](super::run), or it takes an hour.
     pub async fn run(seed: u64) -> Self {
-        let (aws, rng) = (Aws::opened_at(UNIX_EPOCH + OPENING), &mut Rng::with_seed(seed));
+        let aws = Aws::opened_at(UNIX_EPOCH + OPENING);
+        let rng = &mut Rng::with_seed(seed);
         let plot = PLOTS[(seed % PLOTS.len() as u64) as usize];
-        let (opening, from) = (now(), between(rng, 1900.0, 2300.0));
+        let opening = now();
+        let from = between(rng, 1900.0, 2300.0);
         let (quota, mut loads) = usual_loads(&aws, plot.map(|(wall, _)| wall), rng);
 
         // A small function has a harmless burst at about the same time.
@@ -157,8 +159,10 @@ fn usual_loads(aws: &Aws, wall: Option<Wall>, rng: &mut Rng) -> (u32, Vec<Load>)
         (0..rng.usize(4..=NAMES.len())).map(|_| between(rng, 0.0, 3.0).exp()).collect();
     let scale = f64::from(quota) * between(rng, 0.35, 0.55) / weights.iter().sum::<f64>();
     let load = |(name, weight): (&&str, &f64)| {
-        let (seconds, failing) = (between(rng, 8.0, 30.0), rng.f64().powi(3) * 0.04);
-        let (function, rate) = (aws.function(name), weight * scale / seconds);
+        let seconds = between(rng, 8.0, 30.0);
+        let failing = rng.f64().powi(3) * 0.04;
+        let function = aws.function(name);
+        let rate = weight * scale / seconds;
         Load {
             function,
             rate,
@@ -193,8 +197,9 @@ impl Load {
                 self.function.reserve((self.concurrency() + room) as u32);
             }
             (Wall::RequestRate, _) => {
-                (self.rate, self.seconds, self.is_async) =
-                    (between(rng, 4.0, 8.0), between(rng, 0.005, 0.04), false);
+                self.rate = between(rng, 4.0, 8.0);
+                self.seconds = between(rng, 0.005, 0.04);
+                self.is_async = false;
                 self.function.reserve(rng.u32(4..6));
             }
             (Wall::InsideTheCode, _) => self.rate = self.rate.max(between(rng, 2.0, 4.0)),
@@ -219,7 +224,9 @@ impl Load {
             (_, Cause::Errors) => (trouble.failing, self.is_async) = (between(rng, 0.9, 1.0), true),
             (_, Cause::RecursiveLoop) => {
                 // About twice as many in each minute.
-                (trouble.ramp, trouble.is_traced, self.is_async) = (0.0, rng.bool(), true);
+                trouble.ramp = 0.0;
+                trouble.is_traced = rng.bool();
+                self.is_async = true;
                 trouble.offspring = between(rng, 1.5, 2.5).powf(self.seconds / 60.0);
             }
             _ => {}
@@ -249,7 +256,8 @@ fn play(
     /// A loop would fill any memory.
     const MAX_WAITING: usize = 5000;
 
-    let (mut tries, mut moods) = (BinaryHeap::new(), vec![1.0; loads.len()]);
+    let mut tries = BinaryHeap::new();
+    let mut moods = vec![1.0; loads.len()];
     for second in 0..length as u64 {
         let time = second as f64;
         if let Some((_, load, slots)) = seizure.take_if(|(at, ..)| *at <= time) {
@@ -281,8 +289,9 @@ fn play(
 impl Load {
     /// Makes one try, and returns those that follow from it.
     fn attempt(&self, this: Try, opening: Instant, rng: &mut Rng) -> Vec<Try> {
-        let (level, now, trouble) =
-            (self.level(this.at.as_secs_f64()), opening + this.at, self.trouble);
+        let level = self.level(this.at.as_secs_f64());
+        let now = opening + this.at;
+        let trouble = self.trouble;
         let later = |seconds: f64| this.at + Duration::from_secs_f64(seconds);
         if trouble.is_traced && this.depth >= MAX_DEPTH {
             self.function.meter(now, |minute| minute.loops_stopped += 1);

@@ -116,7 +116,8 @@ impl Stream {
     pub(super) fn as_events(&self) -> Vec<(String, Vec<Value>)> {
         let arn = wire::arn("kinesis", &format!("stream/{}", self.0.name));
         let event = |(sequence, record): (usize, &Record)| {
-            let (sequence, data) = (sequence.to_string(), BASE64_STANDARD.encode(&record.data));
+            let sequence = sequence.to_string();
+            let data = BASE64_STANDARD.encode(&record.data);
             let kinesis =
                 json!({ "sequenceNumber": sequence, "partitionKey": record.key, "data": data });
             json!({ "eventSource": "aws:kinesis", "eventSourceARN": arn, "kinesis": kinesis })
@@ -192,7 +193,8 @@ impl Stream {
         )?;
         shard.reads.take(1.0);
 
-        let (first, mut bytes) = (position.max(shard.expired), 0);
+        let first = position.max(shard.expired);
+        let mut bytes = 0;
         let records = (first..).zip(shard.records.iter().skip(first - shard.expired));
         let records = records.take(input.limit.unwrap_or(10_000)).map_while(|(sequence, Record { at, key, data })| {
             bytes += data.len();
@@ -273,7 +275,9 @@ fn put(shards: &mut [Shard], key: &str, data: Vec<u8>) -> Result<Value, Rejectio
     let mut hasher = DefaultHasher::new();
     key.hash(&mut hasher);
     let number = hasher.finish() as usize % shards.len();
-    let (shard, size, now) = (&mut shards[number], (data.len() + key.len()) as f64, now());
+    let shard = &mut shards[number];
+    let size = (data.len() + key.len()) as f64;
+    let now = now();
     let has_room = shard.writes.has(1.0, RECORDS_A_SECOND, RECORDS_A_SECOND, now)
         && shard.bytes.has(size, MIB as f64, MIB as f64, now);
     check(has_room, THROTTLED, "rate exceeded for shard")?;

@@ -118,7 +118,8 @@ impl Function {
     }
 
     async fn invoke(&self, request: &HttpRequest) -> HttpResponse {
-        let (payload, kind) = (wire::body(request), request.headers().get("x-amz-invocation-type"));
+        let payload = wire::body(request);
+        let kind = request.headers().get("x-amz-invocation-type");
         let limit = if kind == Some("Event") { MAX_ASYNC_PAYLOAD } else { MAX_PAYLOAD };
         if payload.len() > limit {
             return wire::error(413, "RequestEntityTooLargeException", "the payload is too large");

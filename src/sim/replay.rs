@@ -40,10 +40,13 @@ impl Trace {
         let client = crate::attach!(aws_sdk_lambda, Client::new(&aws.config()), settings);
         let invoker = Invoker::new(&client, "trace");
 
-        let (start, mut calls, mut replay) = (Instant::now(), JoinSet::new(), Replay::default());
+        let start = Instant::now();
+        let mut calls = JoinSet::new();
+        let mut replay = Replay::default();
         for &(arrival, duration) in self.calls() {
             sleep_until(start + arrival).await;
-            let (invoker, arrived) = (invoker.clone(), Instant::now());
+            let invoker = invoker.clone();
+            let arrived = Instant::now();
             calls.spawn(async move {
                 let result = invoker.invoke(duration.as_micros().to_string()).await;
                 result.map(|_| arrived.elapsed().saturating_sub(duration)).map_err(|e| e.kind())
@@ -68,13 +71,15 @@ impl Trace {
     ) -> Result<(u32, Replay), Replay> {
         let is_enough =
             |replay: &Replay| replay.handed_back.is_empty() && replay.delay(0.99) <= Some(p99);
-        let (mut too_few, mut enough) = (0, 1);
+        let mut too_few = 0;
+        let mut enough = 1;
         let mut best = self.replay(enough, settings).await;
         while !is_enough(&best) {
             if enough as usize >= self.calls().len() || best.function.throttles == 0 {
                 return Err(best);
             }
-            (too_few, enough) = (enough, enough * 2);
+            too_few = enough;
+            enough = enough * 2;
             best = self.replay(enough, settings).await;
         }
         while enough - too_few > 1 {
@@ -105,7 +110,8 @@ impl Replay {
 
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (done, handed_back) = (self.delays.len(), self.handed_back.values().sum::<usize>());
+        let done = self.delays.len();
+        let handed_back = self.handed_back.values().sum::<usize>();
         let FunctionStats { requests, throttles, executions, peak_concurrency, .. } = self.function;
         writeln!(f, "calls             {}", done + handed_back)?;
         writeln!(f, "  done            {done}")?;

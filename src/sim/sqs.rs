@@ -87,7 +87,9 @@ impl Queue {
     }
 
     pub(super) fn new(name: &str) -> Self {
-        let (fifo, messages, seen) = (name.ends_with(".fifo"), BTreeMap::new(), HashMap::new());
+        let fifo = name.ends_with(".fifo");
+        let messages = BTreeMap::new();
+        let seen = HashMap::new();
         let state = Mutex::new(State {
             fifo,
             max_bytes: MAX_BYTES,
@@ -164,7 +166,8 @@ impl Queue {
         check(ids.iter().all(valid), "InvalidBatchEntryId", "an entry's id is invalid")?;
         let bytes: usize = entries.iter().map(Entry::bytes).sum();
         check(bytes <= MAX_BYTES, "BatchRequestTooLong", "the batch is over 1 MiB")?;
-        let (mut successful, mut failed) = (Vec::new(), Vec::new());
+        let mut successful = Vec::new();
+        let mut failed = Vec::new();
         for entry in entries {
             let injected = self.faults().entry();
             match injected.clone().and_then(|()| act(&mut lock(&self.0.state), entry)) {
@@ -279,7 +282,8 @@ impl Entry {
 impl State {
     fn send(&mut self, entry: &Entry) -> Output {
         let Entry { message_body: body, message_attributes: attributes, .. } = entry;
-        let (group, token) = (&entry.message_group_id, &entry.message_deduplication_id);
+        let group = &entry.message_group_id;
+        let token = &entry.message_deduplication_id;
         let mut texts = attributes.values().flat_map(HashMap::values).chain([body]);
         check(!body.is_empty(), "MissingParameter", "the body is empty")?;
         check(texts.clone().all(|text| !text.is_empty()), INVALID, "an attribute is empty")?;
@@ -322,7 +326,9 @@ impl State {
     }
 
     fn receive(&mut self, most: usize, hidden_until: Instant) -> Vec<Value> {
-        let (now, mut received, mut locked) = (now(), Vec::new(), HashSet::new());
+        let now = now();
+        let mut received = Vec::new();
+        let mut locked = HashSet::new();
         for (id, message) in &mut self.messages {
             if message.visible_at > now {
                 locked.extend(message.group.as_deref().filter(|_| self.fifo));

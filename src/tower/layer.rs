@@ -92,7 +92,8 @@ where
         let mut run = Run::new(guard);
         run.start(now());
         run.repeatable = stated.unwrap_or_else(|| protocol.is_repeatable(&request));
-        let (inner, request) = (self.inner.clone(), Some(request));
+        let inner = self.inner.clone();
+        let request = Some(request);
         ResponseFuture { attempt: None, run, inner, protocol, request, last: None }
     }
 }

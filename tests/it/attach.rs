@@ -275,10 +275,13 @@ async fn slow_credentials_are_refreshed_in_the_middle_of_a_retried_call() {
     let script = Script::default();
     (0..12).for_each(|_| _ = script.then_error(429, "TooManyRequestsException"));
     script.then_error(403, "ExpiredTokenException");
-    let (client, loads) = (Client::new(&script.config()), Arc::new(AtomicU32::new(0)));
-    let (clock, counted) = (client.config().time_source().unwrap(), loads.clone());
+    let client = Client::new(&script.config());
+    let loads = Arc::new(AtomicU32::new(0));
+    let clock = client.config().time_source().unwrap();
+    let counted = loads.clone();
     let credentials = provide_credentials_fn(move || {
-        let (id, clock) = (format!("key{}", counted.fetch_add(1, Relaxed)), clock.clone());
+        let id = format!("key{}", counted.fetch_add(1, Relaxed));
+        let clock = clock.clone();
         async move {
             // Longer than the SDK allows a client that makes one attempt.
             sleep(secs(15)).await;
@@ -372,7 +375,8 @@ async fn the_servers_hints_are_minimums() {
     for (header, value, wait) in
         [("retry-after", "30", secs(30)), ("x-amz-retry-after", "7500", ms(7500))]
     {
-        let (script, begun) = (Script::default(), Instant::now());
+        let script = Script::default();
+        let begun = Instant::now();
         script.then(429, &[(header, value)], "{}");
         invoke(&attach!(aws_sdk_lambda, Client::new(&script.config())), "orders").await.unwrap();
         assert_eq!(begun.elapsed(), wait);
@@ -400,7 +404,8 @@ async fn a_classifier_of_the_users_can_forbid_a_retry() {
 #[tokio::test(start_paused = true)]
 async fn attaching_twice_takes_one_slot_and_keeps_the_guards_unless_given_others() {
     let (_aws, _, client) = orders();
-    let (first, second) = (one_slot(), one_slot());
+    let first = one_slot();
+    let second = one_slot();
     let once = attach!(aws_sdk_lambda, client, &first);
     for client in [
         attach!(aws_sdk_lambda, once),

@@ -20,12 +20,13 @@ pub async fn serve<F: Future<Output = ()> + Send>(
     act: impl Fn(TcpStream) -> F + Send + Copy + 'static,
 ) -> (String, Arc<AtomicU32>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (address, requests) =
-        (listener.local_addr().unwrap().to_string(), Arc::new(AtomicU32::new(0)));
+    let address = listener.local_addr().unwrap().to_string();
+    let requests = Arc::new(AtomicU32::new(0));
     let counted = requests.clone();
     tokio::spawn(async move {
         loop {
-            let (mut stream, counted) = (listener.accept().await.unwrap().0, counted.clone());
+            let mut stream = listener.accept().await.unwrap().0;
+            let counted = counted.clone();
             tokio::spawn(async move {
                 let mut request = Vec::new();
                 while !request.ends_with(end) {

@@ -24,7 +24,8 @@ fn streaming(text: &'static str) -> SdkBody {
 
 #[tokio::test(start_paused = true)]
 async fn a_throttle_is_known_by_its_code_whatever_its_status() {
-    let (script, guards) = (Script::default(), Guards::default());
+    let script = Script::default();
+    let guards = Guards::default();
     let config = script.config();
 
     script.then_error(400, "ProvisionedThroughputExceededException");
@@ -50,7 +51,8 @@ async fn a_throttle_is_known_by_its_code_whatever_its_status() {
 #[tokio::test(start_paused = true)]
 async fn after_a_500_only_what_gives_the_same_result_twice_is_sent_again() {
     let script = Script::default();
-    let (table, bucket) = (dynamodb(&script, &Guards::default()), s3(&script, &Guards::default()));
+    let table = dynamodb(&script, &Guards::default());
+    let bucket = s3(&script, &Guards::default());
     let sqs = attach!(aws_sdk_sqs, aws_sdk_sqs::Client::new(&script.config()));
     let put = || table.put_item().table_name("t").item("ReturnValues", AttributeValue::Null(true));
     let send = || sqs.send_message().queue_url("q").message_body(r#"{"ClientToken":"1"}"#);
@@ -86,7 +88,8 @@ async fn a_token_that_the_sdk_makes_is_kept_across_attempts() {
 
 #[tokio::test(start_paused = true)]
 async fn a_quota_that_the_sdk_calls_a_throttle_gets_few_attempts_and_sets_no_pace() {
-    let (script, guards) = (Script::default(), Guards::default());
+    let script = Script::default();
+    let guards = Guards::default();
     (0..9).for_each(|_| _ = script.then_error(400, "LimitExceededException"));
     dynamodb(&script, &guards).create_table().table_name("t").send().await.unwrap_err();
     assert_eq!((script.count(), guards.stats()[0].1.rate), (4, None));
@@ -94,7 +97,8 @@ async fn a_quota_that_the_sdk_calls_a_throttle_gets_few_attempts_and_sets_no_pac
 
 #[tokio::test(start_paused = true)]
 async fn presigning_passes_no_gate() {
-    let (script, guards) = (Script::default(), Guards::default());
+    let script = Script::default();
+    let guards = Guards::default();
     let when =
         || PresigningConfig::builder().start_time(std::time::UNIX_EPOCH + secs(1_800_000_000));
     let presign = async |client: aws_sdk_s3::Client| {
@@ -110,11 +114,13 @@ async fn presigning_passes_no_gate() {
 
 #[tokio::test(start_paused = true)]
 async fn a_streaming_response_holds_its_slot_until_it_ends_or_is_dropped() {
-    let (script, guards) = (Script::default(), Guards::default());
+    let script = Script::default();
+    let guards = Guards::default();
     script.then(200, &[], streaming("one")).then(200, &[], streaming("two"));
     let get = || s3(&script, &guards).get_object().bucket("b").key("k").send();
     let in_flight = || guards.stats()[0].1.in_flight;
-    let (mut read, unread) = (get().await.unwrap(), get().await.unwrap());
+    let mut read = get().await.unwrap();
+    let unread = get().await.unwrap();
     assert_eq!(in_flight(), 2);
     assert_eq!(read.body.try_next().await.unwrap().unwrap(), "one");
     assert_eq!((read.body.try_next().await.unwrap(), in_flight()), (None, 1));
@@ -177,12 +183,14 @@ async fn long_polls_do_not_make_other_reads_look_hopeless() {
 async fn paginators_and_long_polls_behave_as_on_a_plain_client() {
     let mut seen = Vec::new();
     for attached in [false, true] {
-        let (script, aws) = (Script::default(), sideline::sim::Aws::new());
-        let (mut s3, mut sqs) =
-            (aws_sdk_s3::Client::new(&script.config()), aws_sdk_sqs::Client::new(&aws.config()));
+        let script = Script::default();
+        let aws = sideline::sim::Aws::new();
+        let mut s3 = aws_sdk_s3::Client::new(&script.config());
+        let mut sqs = aws_sdk_sqs::Client::new(&aws.config());
         let mut kinesis = aws_sdk_kinesis::Client::new(&script.config());
         if attached {
-            (s3, sqs) = (attach!(aws_sdk_s3, s3), attach!(aws_sdk_sqs, sqs));
+            s3 = attach!(aws_sdk_s3, s3);
+            sqs = attach!(aws_sdk_sqs, sqs);
             kinesis = attach!(aws_sdk_kinesis, kinesis);
         }
         let page = |more| {
@@ -199,8 +207,8 @@ async fn paginators_and_long_polls_behave_as_on_a_plain_client() {
         );
         let streams = kinesis.list_streams().into_paginator().send().try_collect().await.unwrap();
 
-        let (begun, receive) =
-            (Instant::now(), sqs.receive_message().queue_url(aws.queue("q").url()));
+        let begun = Instant::now();
+        let receive = sqs.receive_message().queue_url(aws.queue("q").url());
         receive.wait_time_seconds(20).send().await.unwrap();
         seen.push((
             objects.len(),

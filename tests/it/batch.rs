@@ -105,7 +105,8 @@ pub async fn failures(handler: &BatchHandler, records: &[Value]) -> Vec<String> 
 
 #[tokio::test(start_paused = true)]
 async fn an_error_a_panic_or_a_bad_body_fails_its_record_alone_and_is_not_logged() {
-    let ((logs, _capture), journal) = (Logs::capture(), Journal::default());
+    let (logs, _capture) = Logs::capture();
+    let journal = Journal::default();
     let records = [
         message("1", "ok"),
         message("2", "secret"),
@@ -127,8 +128,8 @@ async fn an_error_a_panic_or_a_bad_body_fails_its_record_alone_and_is_not_logged
 #[tokio::test(start_paused = true)]
 async fn a_failure_stops_its_own_fifo_group_for_one_batch() {
     let journal = Journal::default();
-    let (handler, records) =
-        (journal.sqs(batch()), [fifo("A1", "fail"), fifo("B1", "ok"), fifo("A2", "ok")]);
+    let handler = journal.sqs(batch());
+    let records = [fifo("A1", "fail"), fifo("B1", "ok"), fifo("A2", "ok")];
     for _ in 0..2 {
         assert_eq!(failures(&handler, &records).await, ["A1", "A2"]);
     }
@@ -152,7 +153,8 @@ async fn records_run_concurrently_under_the_budget() {
 
 #[tokio::test(start_paused = true)]
 async fn the_reply_goes_out_before_the_deadline() {
-    let (records, begun) = ([message("1", "ok 999999"), message("2", "ok")], Instant::now());
+    let records = [message("1", "ok 999999"), message("2", "ok")];
+    let begun = Instant::now();
     assert_eq!(failures(&Journal::default().sqs(batch()), &records).await, ["1"]);
     assert!((secs(50)..=secs(59)).contains(&begun.elapsed()));
 
@@ -200,7 +202,8 @@ async fn an_event_that_cannot_be_answered_for_fails_as_a_whole() {
 #[tokio::test(start_paused = true)]
 async fn poison_is_diverted_at_once_with_all_its_attributes_and_a_high_receive_count_is_not_poison()
 {
-    let (world, journal) = (World::new(), Journal::default());
+    let world = World::new();
+    let journal = Journal::default();
     let side_line =
         SideLine::new(SqsSink::new(&world.sqs, world.queue.url())).divert_if(Rule::larger_than(8));
     let mut records = [message("1", "fail"), message("2", "ok"), message("3", "ok 0000000")];
@@ -225,7 +228,8 @@ async fn poison_is_diverted_at_once_with_all_its_attributes_and_a_high_receive_c
 
 #[tokio::test(start_paused = true)]
 async fn diverting_out_of_order_is_opt_in_and_a_record_that_the_side_line_refuses_is_reported() {
-    let (world, records) = (World::new(), [kinesis("A1", "fail"), kinesis("A2", "ok")]);
+    let world = World::new();
+    let records = [kinesis("A1", "fail"), kinesis("A2", "ok")];
     assert_eq!(
         failures(&Journal::default().kinesis(with_side_line(&world)), &records).await,
         ["A1", "A2"]
@@ -240,7 +244,9 @@ async fn diverting_out_of_order_is_opt_in_and_a_record_that_the_side_line_refuse
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_downstream_makes_no_poison_and_its_open_breaker_spares_the_records() {
-    let (world, guard, tried) = (World::new(), guard().build().unwrap(), Arc::new(Mutex::new(0)));
+    let world = World::new();
+    let guard = guard().build().unwrap();
+    let tried = Arc::new(Mutex::new(0));
     let count = tried.clone();
     let handler = with_side_line(&world).build().unwrap().handler(move |_: Record<SqsMessage>| {
         *count.lock().unwrap() += 1;
@@ -296,7 +302,8 @@ async fn failed_messages_back_off_with_jitter_below_a_growing_ceiling() {
 #[tokio::test(start_paused = true)]
 async fn without_the_flag_only_the_safe_mode_loses_nothing() {
     for (mapping, dead) in [(Mapping::Any, 1), (Mapping::ReportsItemFailures, 0)] {
-        let (world, journal) = (World::new(), Journal::default());
+        let world = World::new();
+        let journal = Journal::default();
         let source = world.aws.queue("main");
         for body in ["ok", "fail", "ok"] {
             world
@@ -321,8 +328,9 @@ async fn without_the_flag_only_the_safe_mode_loses_nothing() {
 fn under_any_failures_and_deadline_nothing_is_acknowledged_unhandled_and_order_holds() {
     for seed in 0..300 {
         sim::run(async {
-            let (mut rng, world, journal) =
-                (fastrand::Rng::with_seed(seed), World::new(), Journal::default());
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let world = World::new();
+            let journal = Journal::default();
             let make = [message, fifo, kinesis][seed as usize % 3];
             let ids: Vec<_> =
                 (0..rng.u32(1..40)).map(|n| format!("{}{n:02}", rng.char('A'..='E'))).collect();
@@ -341,7 +349,8 @@ fn under_any_failures_and_deadline_nothing_is_acknowledged_unhandled_and_order_h
                 builder.concurrency(rng.usize(1..20)).record_timeout(ms(rng.u64(1000..2000)));
             let handler =
                 if seed % 3 == 2 { journal.kinesis(builder) } else { journal.sqs(builder) };
-            let (time, begun) = (secs(rng.u64(1..12)), Instant::now());
+            let time = secs(rng.u64(1..12));
+            let begun = Instant::now();
             let reported = failures_in(time, &handler, &records).await;
             assert!(begun.elapsed() < time, "seed {seed}");
 
@@ -350,7 +359,8 @@ fn under_any_failures_and_deadline_nothing_is_acknowledged_unhandled_and_order_h
             };
             let diverted: Vec<_> =
                 world.envelopes().iter().map(|e| id_of(e.record().unwrap())).collect();
-            let (begun, done) = (journal.ids("begun"), journal.ids("done"));
+            let begun = journal.ids("begun");
+            let done = journal.ids("done");
             for id in &ids {
                 assert!(
                     reported.contains(id) || done.contains(id) || diverted.contains(&json!(id)),
@@ -361,7 +371,8 @@ fn under_any_failures_and_deadline_nothing_is_acknowledged_unhandled_and_order_h
             assert_eq!(begun.iter().collect::<HashSet<_>>().len(), begun.len(), "seed {seed}");
 
             // A record begins only once the one before it in its group has been handled or diverted.
-            let (steps, mut lasts) = (journal.0.lock().unwrap().clone(), HashMap::new());
+            let steps = journal.0.lock().unwrap().clone();
+            let mut lasts = HashMap::new();
             let at = |id: &String, step| {
                 steps.iter().position(|entry| entry.0 == *id && entry.1 == step)
             };

@@ -64,7 +64,8 @@ async fn an_idle_breaker_closes_and_says_so() {
 
 #[tokio::test(start_paused = true)]
 async fn recovery_does_not_wait_for_one_long_call() {
-    let (guard, begun) = (half_open().await, Instant::now());
+    let guard = half_open().await;
+    let begun = Instant::now();
     let results = join_all((0..10).map(|_| call(&guard, secs(600), Ok(())))).await;
     assert!(results.iter().all(Result::is_ok));
     assert_eq!(begun.elapsed().as_secs(), 600);
@@ -85,7 +86,8 @@ async fn a_pool_of_stale_connections_is_used_up_with_no_call_refused() {
 #[tokio::test(start_paused = true)]
 async fn a_blip_costs_no_call_and_an_outage_is_refused() {
     for (length, is_blip) in [(ms(50), true), (ms(900), true), (secs(3), false)] {
-        let (guard, ends) = (guard().build().unwrap(), Instant::now() + length);
+        let guard = guard().build().unwrap();
+        let ends = Instant::now() + length;
         let mut calls = Vec::new();
         for _ in 0..400 {
             calls.push(start(during(&guard, ends, Verdict::may_have_run())).await);

@@ -135,7 +135,8 @@ async fn diagnose_reads_cloudwatch_on_ministack() {
 #[ignore = "needs ministack: run scripts/test"]
 async fn check_finds_each_fault_and_passes_good_wiring_on_ministack() {
     let stack = Stack::connect().await;
-    let (lambda, queue) = (&stack.lambda, |name: &str| arn("sqs", name));
+    let lambda = &stack.lambda;
+    let queue = |name: &str| arn("sqs", name);
     for (name, reserved) in [
         ("bare", 1),
         ("careless", 1),

@@ -53,10 +53,12 @@ async fn one_handler_reads_envelopes_dead_letters_and_failure_records_from_any_c
     answer(&handler, json!({ "Records": [{ "Sns": { "Message": ASYNC } }] }), secs(60))
         .await
         .unwrap();
-    let (aged, large) = (r#"event_age_exceeded {"n": 1.10}"#, format!("test {}", json_of(2 * MIB)));
+    let aged = r#"event_age_exceeded {"n": 1.10}"#;
+    let large = format!("test {}", json_of(2 * MIB));
     assert!(texts(&seen) == ["dead_letter not JSON", aged, &large, aged]);
 
-    let ((logs, _capture), (handler, seen)) = (Logs::capture(), consumer(Reader::new()));
+    let (logs, _capture) = Logs::capture();
+    let (handler, seen) = consumer(Reader::new());
     assert_eq!(failures(&handler, &[message("1", &pointer)]).await, ["1"]);
     assert!(
         texts(&seen).is_empty()
@@ -68,7 +70,8 @@ async fn one_handler_reads_envelopes_dead_letters_and_failure_records_from_any_c
 #[tokio::test(start_paused = true)]
 async fn the_kinesis_pattern_with_an_on_failure_destination_loses_nothing() {
     for batch_size in [1, 10] {
-        let (world, handled) = (World::new(), Arc::new(Mutex::new(Vec::new())));
+        let world = World::new();
+        let handled = Arc::new(Mutex::new(Vec::new()));
         for n in 0..200 {
             let put =
                 world.kinesis.put_record().stream_name("side").partition_key(format!("k{}", n % 7));
@@ -202,7 +205,8 @@ async fn a_failure_record_in_a_bucket_is_fetched_on_its_notice() {
 
 #[tokio::test(start_paused = true)]
 async fn redrive_returns_each_kind_in_the_form_that_its_function_takes() {
-    let (world, got) = (World::new(), Arc::new(Mutex::new(Vec::new())));
+    let world = World::new();
+    let got = Arc::new(Mutex::new(Vec::new()));
     let source = world.aws.queue("main");
     for body in ["letter", "still poison"] {
         world.sqs.send_message().queue_url(source.url()).message_body(body).send().await.unwrap();
@@ -257,7 +261,8 @@ fn failed_batch(ids: &[&str]) -> Value {
 
 #[tokio::test(start_paused = true)]
 async fn a_record_that_fails_again_holds_back_its_own_key_alone() {
-    let (failure, tried) = (failed_batch(&["a1", "b2", "a3", "c4"]), Seen::default());
+    let failure = failed_batch(&["a1", "b2", "a3", "c4"]);
+    let tried = Seen::default();
     let noted = tried.clone();
     let handler = batch().build().unwrap().consumer(Reader::new(), move |envelope| {
         let fails = envelope.id() == "s-1";

@@ -25,7 +25,9 @@ pub const EXAMPLE: [(&str, [f64; 5]); 3] = [
 
 fn limits() -> Limits {
     let mut limits = Limits::default();
-    (limits.region, limits.quota, limits.unreserved) = ("us-east-1".into(), Some(1000), Some(1000));
+    limits.region = "us-east-1".into();
+    limits.quota = Some(1000);
+    limits.unreserved = Some(1000);
     limits
 }
 
@@ -70,14 +72,18 @@ fn the_function_that_spiked_is_blamed_and_not_the_one_that_is_always_large() {
 
 #[test]
 fn throttles_count_as_requests_and_a_queue_is_told_to_cap_its_pollers() {
-    let (mut window, mut limits, mut mapping) =
-        (window(&[("f", [2.0, 2.0, 10.0, 2.0, 2.0])]), limits(), QueueMapping::default());
+    let mut window = window(&[("f", [2.0, 2.0, 10.0, 2.0, 2.0])]);
+    let mut limits = limits();
+    let mut mapping = QueueMapping::default();
     window.region.throttles = vec![0.0, 0.0, 90.0, 0.0, 0.0];
     let usage = window.functions.get_mut("f").unwrap();
-    (usage.throttles, usage.invocations, usage.duration_ms) =
-        (window.region.throttles.clone(), vec![10.0; 5], vec![30_000.0; 5]);
-    (mapping.function, mapping.uuid) = ("f".into(), "u-1".into());
-    (limits.reserved, limits.mappings) = ([("f".into(), Some(10))].into(), vec![mapping]);
+    usage.throttles = window.region.throttles.clone();
+    usage.invocations = vec![10.0; 5];
+    usage.duration_ms = vec![30_000.0; 5];
+    mapping.function = "f".into();
+    mapping.uuid = "u-1".into();
+    limits.reserved = [("f".into(), Some(10))].into();
+    limits.mappings = vec![mapping];
     let episode = window.explain(2, &limits);
     assert_eq!(blamed(&episode), [("f", Wall::ReservedConcurrency)]);
     let text = episode.to_string();
@@ -122,9 +128,10 @@ fn any_numbers_are_explained_without_a_panic() {
             }
             u
         };
-        let (mut window, mut limits) = (window(&[]), limits());
-        (window.region, window.functions) =
-            (usage(), ["a", "b"].map(|name| (name.into(), usage())).into());
+        let mut window = window(&[]);
+        let mut limits = limits();
+        window.region = usage();
+        window.functions = ["a", "b"].map(|name| (name.into(), usage())).into();
         limits.reserved.insert("a".into(), [None, Some(0), Some(900)][seed as usize % 3]);
         let episode = window.explain(index, &limits);
         assert!(episode.suspects.len() <= 3 && !episode.to_string().is_empty());
@@ -328,10 +335,11 @@ fn no_remedy_starves_a_function_on_a_guess() {
 
     // A reservation that is idle now may be used at night.
     for (peak, is_cut) in [(800.0, false), (8.0, true)] {
-        let (mut window, mut limits) = (window(&[("day", [200.0; 5])]), limits());
+        let mut window = window(&[("day", [200.0; 5])]);
+        let mut limits = limits();
         window.region.claimed = vec![1000.0; 5];
-        (limits.reserved, limits.peaks) =
-            ([("night".into(), Some(800))].into(), [("night".into(), peak)].into());
+        limits.reserved = [("night".into(), Some(800))].into();
+        limits.peaks = [("night".into(), peak)].into();
         let episode = window.explain(2, &limits);
         assert_eq!(episode.suspects[0].cause, Cause::IdleReservation);
         assert_eq!(
@@ -345,8 +353,8 @@ fn no_remedy_starves_a_function_on_a_guess() {
 async fn a_span_that_cuts_into_an_episode_gives_the_same_verdict() {
     let Incident { aws, end, .. } = Incident::run(5).await;
     let inspector = Inspector::new(&aws.config());
-    let (whole, cut) =
-        (inspector.diagnose(end - DAY, end).await, inspector.diagnose(end - secs(300), end).await);
+    let whole = inspector.diagnose(end - DAY, end).await;
+    let cut = inspector.diagnose(end - secs(300), end).await;
     let verdict = |report: &Report| (report.episodes[0].at, report.suspects()[0].cause);
     assert_eq!((verdict(&cut), verdict(&cut).1), (verdict(&whole), Cause::LongerDuration));
 }

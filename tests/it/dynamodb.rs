@@ -102,7 +102,8 @@ async fn a_cancelled_transaction_is_resent_with_its_token_unless_it_would_fail_a
         (["ValidationError", "None"], 1),
         (["ItemCollectionSizeLimitExceeded", "None"], 1),
     ] {
-        let (script, reasons) = (Script::default(), codes.map(|code| json!({ "Code": code })));
+        let script = Script::default();
+        let reasons = codes.map(|code| json!({ "Code": code }));
         script.then(
             400,
             &[],

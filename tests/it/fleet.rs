@@ -55,7 +55,8 @@ async fn trip(guard: &Guard) {
 
 /// How many of its calls are not done, at two a second.
 async fn losses(guard: &Guard, result: Result<(), Verdict>, seconds: u64) -> u64 {
-    let (mut lost, end) = (0, Instant::now() + secs(seconds));
+    let mut lost = 0;
+    let end = Instant::now() + secs(seconds);
     while Instant::now() < end {
         lost += u64::from(kind(guard, result).await.is_some());
         sleep(ms(500)).await;
@@ -78,7 +79,8 @@ async fn and_holds_again_at_once_if_the_target_is_still_dead() {
     let fleet = Fleet::new();
     trip(&fleet.process()).await;
     sleep(secs(3600)).await;
-    let (first, second) = (fleet.process(), fleet.process());
+    let first = fleet.process();
+    let second = fleet.process();
     trip(&first).await;
     assert_eq!(kind(&second, DEAD).await, Some(ErrorKind::BreakerOpen));
     assert!(first.stats().faults < 30);
@@ -116,7 +118,8 @@ async fn a_process_with_a_broken_network_or_a_wrong_clock_cannot_hold_the_fleet_
             &aws_sdk_dynamodb::Client::from_conf(config.build()),
             "breakers",
         ));
-        let (broken, healthy) = (broken.build().unwrap(), fleet.process());
+        let broken = broken.build().unwrap();
+        let healthy = fleet.process();
         let (_, lost) = tokio::join!(losses(&broken, DEAD, 900), losses(&healthy, Ok(()), 900));
         assert!(lost <= 25 && fleet.table.writes() >= 3, "{clock:?}: {lost} of 1,800");
     }
@@ -129,7 +132,8 @@ async fn a_table_that_is_slow_throttled_or_gone_fails_no_call_and_delays_one() {
     for fault in faults.into_iter().chain([Fault::Hang, Fault::Refused]) {
         let fleet = Fleet::new();
         fleet.table.faults().share(1.0, fault);
-        let (process, mut waited) = (fleet.process(), Duration::ZERO);
+        let process = fleet.process();
+        let mut waited = Duration::ZERO;
         for _ in 0..100 {
             let begun = Instant::now();
             call(&process, ms(0), Ok(())).await.unwrap();
@@ -165,7 +169,8 @@ async fn an_operator_overrides_the_fleet_and_each_process() {
 #[tokio::test(start_paused = true)]
 async fn format_1_is_read_and_a_later_format_is_left_alone() {
     for (format, refusal) in [("1", Some(ErrorKind::BreakerOpen)), ("2", None)] {
-        let (fleet, number) = (Fleet::new(), |n: &str| AttributeValue::N(n.into()));
+        let fleet = Fleet::new();
+        let number = |n: &str| AttributeValue::N(n.into());
         let put =
             aws_sdk_dynamodb::Client::new(&fleet.aws.config()).put_item().table_name("breakers");
         let put = put
@@ -191,7 +196,8 @@ async fn format_1_is_read_and_a_later_format_is_left_alone() {
 /// The benchmark has 1,000 environments, and five minutes.
 #[test]
 fn a_dead_downstream_is_spared_and_the_fleet_returns_within_ten_seconds() {
-    let (shared, separate) = (outage(200, 60.0, true, 1), outage(200, 60.0, false, 1));
+    let shared = outage(200, 60.0, true, 1);
+    let separate = outage(200, 60.0, false, 1);
     assert!(
         shared.requests * 50 <= separate.requests && shared.seconds_to_return <= 10.0,
         "{shared:?} {separate:?}"
@@ -224,10 +230,8 @@ async fn real_processes_share_the_breaker_on_ministack_and_outlive_their_prober(
     let create =
         dynamodb.create_table().table_name("breakers").billing_mode(BillingMode::PayPerRequest);
     create.attribute_definitions(name).key_schema(key).send().await.unwrap();
-    let (breaker, server) = (
-        FleetBreaker::new(&dynamodb, "breakers"),
-        tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
-    );
+    let breaker = FleetBreaker::new(&dynamodb, "breakers");
+    let server = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = server.local_addr().unwrap().to_string();
     let spawn = |_| {
         Process(
@@ -280,7 +284,8 @@ async fn real_processes_share_the_breaker_on_ministack_and_outlive_their_prober(
 
 #[tokio::test(start_paused = true)]
 async fn news_that_could_not_be_written_is_written_later() {
-    let (fleet, outage) = (Fleet::new(), Fault::Error(500, "InternalServerError"));
+    let fleet = Fleet::new();
+    let outage = Fault::Error(500, "InternalServerError");
     let process = fleet.process();
     fleet.table.faults().share(1.0, outage);
     losses(&process, DEAD, 30).await;
@@ -291,8 +296,8 @@ async fn news_that_could_not_be_written_is_written_later() {
 
 #[tokio::test(start_paused = true)]
 async fn stats_show_the_fleets_breaker_and_a_throttled_probe_goes_again() {
-    let (fleet, mut results) =
-        (Fleet::new(), [Err(Verdict::throttled(sideline::Throttle::Rate)), Ok(())].into_iter());
+    let fleet = Fleet::new();
+    let mut results = [Err(Verdict::throttled(sideline::Throttle::Rate)), Ok(())].into_iter();
     let process = fleet.process();
     fleet.breaker.set("target", FleetState::Open).await.unwrap();
     assert_eq!(kind(&process, Ok(())).await, Some(ErrorKind::BreakerOpen));

@@ -14,7 +14,8 @@ use crate::support::{MIB, Script, everything_printed, json_of, ms, orders, secs}
 
 #[tokio::test(start_paused = true)]
 async fn every_invoke_error_has_its_verdict() {
-    let (permanent, not_run) = ((ErrorKind::Permanent, 1, false), (ErrorKind::Fault, 3, false));
+    let permanent = (ErrorKind::Permanent, 1, false);
+    let not_run = (ErrorKind::Fault, 3, false);
     let may_have_run = (ErrorKind::Fault, 1, true);
     let table = [
         (
@@ -53,7 +54,8 @@ async fn every_invoke_error_has_its_verdict() {
     ];
     for (status, expected, names) in table {
         for code in names.split(' ').map(|name| format!("{name}Exception")) {
-            let (script, header) = (Script::default(), format!("{code}:http://internal.example/"));
+            let script = Script::default();
+            let header = format!("{code}:http://internal.example/");
             (0..9).for_each(|_| _ = script.then(status, &[("x-amzn-errortype", &header)], "{}"));
             let error =
                 Invoker::new(&Client::new(&script.config()), "f").invoke("{}").await.unwrap_err();
@@ -210,7 +212,8 @@ async fn invoke_all_keeps_the_function_full_and_takes_little_more_than_that_from
 {
     let (_aws, function, client) = orders();
     function.reserve(50);
-    let (taken, begun) = (Cell::new(0), Instant::now());
+    let taken = Cell::new(0);
+    let begun = Instant::now();
     let requests = stream::repeat_with(|| taken.replace(taken.get() + 1).to_string());
     let mut results = Invoker::new(&client, "orders").invoke_all(requests);
     for yielded in 0..3000 {
@@ -239,7 +242,8 @@ async fn invoke_all_holds_back_through_a_short_outage_and_fails_fast_after_a_lon
             sleep(outage).await;
             function.faults().clear();
         });
-        let (begun, requests) = (Instant::now(), stream::iter(0..1000).map(|n| n.to_string()));
+        let begun = Instant::now();
+        let requests = stream::iter(0..1000).map(|n| n.to_string());
         let results = Invoker::new(&client, "orders").invoke_all(requests);
         let results: HashMap<_, _> =
             results.map(|finished| (finished.index, finished)).collect().await;

@@ -12,7 +12,8 @@ use crate::support::{attempt, call, guard, ms, secs, start};
 #[tokio::test(start_paused = true)]
 async fn clones_share_one_limit_and_an_operation_is_built_only_once_admitted() {
     let guard = guard().concurrency(1..=1).build().unwrap();
-    let (begun, built) = (Instant::now(), RefCell::new(Vec::new()));
+    let begun = Instant::now();
+    let built = RefCell::new(Vec::new());
     let one = |n| {
         let built = &built;
         guard.clone().call(move || {
@@ -45,7 +46,8 @@ async fn a_waiter_that_leaves_before_or_after_its_grant_passes_the_slot_on() {
 async fn the_waiter_that_keeps_time_can_leave_without_stranding_the_others() {
     let guard = guard().rate(Rate::new(1, secs(10))).build().unwrap();
     call(&guard, ms(0), Ok(())).await.unwrap();
-    let (begun, mut keeper) = (Instant::now(), Box::pin(call(&guard, ms(0), Ok(()))));
+    let begun = Instant::now();
+    let mut keeper = Box::pin(call(&guard, ms(0), Ok(())));
     assert!(poll!(&mut keeper).is_pending());
     let other = start(call(&guard, ms(0), Ok(()))).await;
     drop(keeper);
@@ -64,7 +66,8 @@ async fn a_full_queue_refuses_at_once() {
 #[tokio::test(start_paused = true)]
 async fn waiting_counts_against_the_deadline_and_not_against_the_attempt_timeout() {
     let hundred = async |builder: sideline::Builder<_>| {
-        let (guard, begun) = (builder.concurrency(1..=1).max_attempts(1), Instant::now());
+        let guard = builder.concurrency(1..=1).max_attempts(1);
+        let begun = Instant::now();
         let guard = sideline::Builder::<sideline::Guard>::build(guard).unwrap();
         let results = join_all((0..100).map(|_| call(&guard, ms(900), Ok(())))).await;
         (results.iter().filter(|result| result.is_ok()).count(), begun.elapsed(), guard.stats())
@@ -77,7 +80,8 @@ async fn waiting_counts_against_the_deadline_and_not_against_the_attempt_timeout
 
 #[tokio::test(start_paused = true)]
 async fn a_deadline_cuts_an_attempt_and_an_expired_one_starts_none() {
-    let (guard, deadline) = (guard().build().unwrap(), Instant::now() + secs(2));
+    let guard = guard().build().unwrap();
+    let deadline = Instant::now() + secs(2);
     for (attempts, may_have_run) in [(1, true), (0, false)] {
         let error = guard.call(|| attempt(secs(9), Ok(()))).deadline(deadline).await.unwrap_err();
         assert_eq!((error.kind(), error.attempts()), (ErrorKind::Deadline, attempts));
@@ -94,7 +98,8 @@ async fn a_call_that_can_go_now_goes_however_long_the_others_take() {
 
 #[tokio::test(start_paused = true)]
 async fn waiters_that_are_never_polled_again_stall_nobody() {
-    let (guard, begun) = (guard().rate(Rate::per_second(1)).build().unwrap(), Instant::now());
+    let guard = guard().rate(Rate::per_second(1)).build().unwrap();
+    let begun = Instant::now();
     call(&guard, ms(0), Ok(())).await.unwrap();
     let mut waiters = Vec::new();
     let mut forgotten = Vec::new();
@@ -111,7 +116,8 @@ async fn waiters_that_are_never_polled_again_stall_nobody() {
 fn a_waiter_is_served_when_the_runtime_of_a_later_one_is_idle_or_gone() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     for is_gone in [false, true] {
-        let (lasting, passing) = (runtime(), runtime());
+        let lasting = runtime();
+        let passing = runtime();
         let guard = guard().rate(Rate::new(1, ms(50))).patience(secs(3600)).build().unwrap();
         lasting.block_on(call(&guard, ms(0), Ok(()))).unwrap();
         let waiter = lasting.spawn(call(&guard, ms(0), Ok(())));
@@ -157,7 +163,8 @@ async fn a_target_that_throttles_everything_is_given_up_after_a_minute_and_few_r
     for (by, calls) in
         [(Throttle::Concurrency, 1), (Throttle::Concurrency, 2000), (Throttle::Rate, 2000)]
     {
-        let (guard, begun) = (guard().build().unwrap(), Instant::now());
+        let guard = guard().build().unwrap();
+        let begun = Instant::now();
         let results =
             join_all((0..calls).map(|_| call(&guard, ms(5), Err(Verdict::throttled(by))))).await;
         for error in results.into_iter().map(Result::unwrap_err) {
@@ -183,7 +190,8 @@ async fn long_work_is_progress_and_endless_work_is_not() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fixed_limit_above_the_real_one_does_not_spin() {
-    let (guard, running) = (guard().concurrency(20..=20).build().unwrap(), Cell::new(0));
+    let guard = guard().concurrency(20..=20).build().unwrap();
+    let running = Cell::new(0);
     let target = || async {
         if running.get() == 10 {
             return attempt(ms(5), Err(Verdict::throttled(Throttle::Concurrency))).await;
@@ -262,7 +270,8 @@ async fn one_cold_start_does_not_get_the_next_burst_shed() {
 #[tokio::test(start_paused = true)]
 async fn the_next_token_is_taken_on_time_whichever_waiters_have_left() {
     for leaving in 0..7 {
-        let (guard, begun) = (guard().rate(Rate::per_second(1)).build().unwrap(), Instant::now());
+        let guard = guard().rate(Rate::per_second(1)).build().unwrap();
+        let begun = Instant::now();
         call(&guard, ms(0), Ok(())).await.unwrap();
         let mut waiters = Vec::new();
         for _ in 0..3 {
@@ -277,7 +286,8 @@ async fn the_next_token_is_taken_on_time_whichever_waiters_have_left() {
 
 #[tokio::test(start_paused = true)]
 async fn of_two_deadlines_the_sooner_holds() {
-    let (guard, begun) = (guard().build().unwrap(), Instant::now());
+    let guard = guard().build().unwrap();
+    let begun = Instant::now();
     let call = guard.call(|| attempt(secs(9), Ok(()))).deadline(begun + secs(1));
     call.deadline(begun + secs(5)).await.unwrap_err();
     assert_eq!(begun.elapsed(), secs(1));

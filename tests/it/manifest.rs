@@ -2,7 +2,8 @@
 
 #[test]
 fn the_lowest_version_of_each_dependency_is_the_one_tested() {
-    let (manifest, lock) = (include_str!("../../Cargo.toml"), include_str!("../../Cargo.lock"));
+    let manifest = include_str!("../../Cargo.toml");
+    let lock = include_str!("../../Cargo.lock");
     let section = manifest.lines().skip_while(|line| *line != "[dependencies]").skip(1);
     let lines = section.take_while(|line| !line.starts_with('['));
     let dependencies: Vec<_> = lines.filter_map(|line| line.split_once(" = ")).collect();

@@ -143,8 +143,8 @@ async fn the_burst_example_drains_a_real_function_with_two_slots() {
 async fn payloads_come_back_byte_for_byte_from_a_queue_a_fifo_queue_a_stream_and_s3() {
     let stack = Stack::connect().await;
     stack.function("echo", "worker", 4, &[]).await;
-    let (kinesis, s3) =
-        (aws_sdk_kinesis::Client::new(&stack.config), aws_sdk_s3::Client::new(&stack.config));
+    let kinesis = aws_sdk_kinesis::Client::new(&stack.config);
+    let s3 = aws_sdk_s3::Client::new(&stack.config);
     kinesis.create_stream().stream_name("side").shard_count(2).send().await.unwrap();
     s3.create_bucket().bucket("overflow").send().await.unwrap();
     let store = S3Store::new(&s3, "overflow");

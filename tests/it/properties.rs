@@ -70,7 +70,9 @@ impl Drop for Running {
 /// Follows the plan, and returns the promises that were broken.
 async fn follow(plan: Plan, guard: Guard, running: Arc<AtomicU32>, most: u32) -> Vec<&'static str> {
     sleep(ms(plan.arrival)).await;
-    let (begun, mut broken, mut may_have_run) = (Instant::now(), Vec::new(), false);
+    let begun = Instant::now();
+    let mut broken = Vec::new();
+    let mut may_have_run = false;
     let mut attempts = plan.attempts.iter().copied().cycle();
     let operation = || {
         let (time, end) = attempts.next().unwrap();
@@ -129,7 +131,8 @@ proptest! {
             builder = builder.rate(Rate::per_second(rate));
         }
         sim::run(async {
-            let (guard, running) = (builder.build().unwrap(), Arc::new(AtomicU32::new(0)));
+            let guard = builder.build().unwrap();
+            let running = Arc::new(AtomicU32::new(0));
             let follow = |plan| tokio::spawn(follow(plan, guard.clone(), running.clone(), most));
             let broken: Vec<_> = join_all(plans.into_iter().map(follow)).await.into_iter().flatten().flatten().collect();
             prop_assert_eq!(broken, [""; 0]);
@@ -143,8 +146,8 @@ proptest! {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn slots_balance_across_threads() {
-    let (guard, running) =
-        (guard().concurrency(3..=3).build().unwrap(), Arc::new(AtomicU32::new(0)));
+    let guard = guard().concurrency(3..=3).build().unwrap();
+    let running = Arc::new(AtomicU32::new(0));
     let tasks = (0..5000).map(|n| {
         let running = running.clone();
         let task = tokio::spawn(guard.call(move || {

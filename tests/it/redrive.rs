@@ -23,8 +23,8 @@ struct Line {
 
 impl Line {
     fn new(channel: &str) -> Self {
-        let (world, ran) =
-            (World::with(Settings::builder(), channel), Arc::new(Mutex::new(Vec::new())));
+        let world = World::with(Settings::builder(), channel);
+        let ran = Arc::new(Mutex::new(Vec::new()));
         let record = ran.clone();
         world.function.handler(move |payload| {
             record.lock().unwrap().push(String::from_utf8(payload.into()).unwrap());
@@ -151,7 +151,8 @@ async fn strangers_stay_put() {
 #[tokio::test(start_paused = true)]
 async fn a_payload_that_is_diverted_again_and_again_comes_to_rest() {
     let line = Line::new("side");
-    let (router, mut request) = (diverting(line.world.router()), Request::new("1"));
+    let router = diverting(line.world.router());
+    let mut request = Request::new("1");
     for _ in 0..9 {
         router.send(request).await.unwrap();
         request = line.world.envelopes().pop().unwrap().to_request("1");
@@ -297,7 +298,8 @@ async fn a_checkpoint_of_format_1_is_followed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_payload_returns_to_its_own_version_with_its_tenant_and_trace() {
-    let (world, script) = (World::new(), Script::default());
+    let world = World::new();
+    let script = Script::default();
     let router = Router::builder(
         Invoker::new(&world.lambda, "orders:live"),
         SqsSink::new(&world.sqs, world.queue.url()),

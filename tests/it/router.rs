@@ -135,7 +135,8 @@ async fn a_side_line_that_does_not_confirm_hands_the_payload_back_by_the_deadlin
 
 #[tokio::test(start_paused = true)]
 async fn what_does_not_fit_goes_to_s3_or_is_handed_back_with_the_cause() {
-    let (world, payload) = (World::new(), json_of(7 * MIB));
+    let world = World::new();
+    let payload = json_of(7 * MIB);
     let unsent = world.router().build().unwrap().send(payload.clone()).await.unwrap_err();
     assert!(matches!(unsent.error().last(), Some(AwsError::TooLarge { limit: MIB, .. })));
     assert!(unsent.to_string().contains("does not fit the side line"), "{unsent}");
@@ -180,7 +181,8 @@ async fn chosen_errors_can_be_handed_back_instead() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dry_run_reports_once_and_diverts_nothing() {
-    let (world, reports) = (World::new(), Arc::new(Mutex::new(Vec::new())));
+    let world = World::new();
+    let reports = Arc::new(Mutex::new(Vec::new()));
     let record = reports.clone();
     let router = world.router().divert_if(Rule::larger_than(2));
     let router = router
@@ -213,8 +215,8 @@ async fn plain_clients_work_as_well_as_attached_ones() {
     aws.function("f").reserve(5).handler(|_| Execution::fails("E", "").after(ms(200)));
     let queue = aws.queue("q");
     queue.faults().next(Fault::Refused).next(Fault::Error(400, "RequestThrottled"));
-    let (lambda, sqs) =
-        (aws_sdk_lambda::Client::new(&aws.config()), aws_sdk_sqs::Client::new(&aws.config()));
+    let lambda = aws_sdk_lambda::Client::new(&aws.config());
+    let sqs = aws_sdk_sqs::Client::new(&aws.config());
     let router = Router::builder(Invoker::new(&lambda, "f"), SqsSink::new(&sqs, queue.url()))
         .build()
         .unwrap();
@@ -269,7 +271,8 @@ proptest! {
     ) {
         sim::run(async {
             let world = World::with(Settings::builder().attempt_timeout(secs(1)), channel);
-            let (runs, side_is_healthy) = (Arc::new(Mutex::new(HashMap::new())), side_faults.is_empty() && failing_entries.is_none());
+            let runs = Arc::new(Mutex::new(HashMap::new()));
+            let side_is_healthy = side_faults.is_empty() && failing_entries.is_none();
             let record = runs.clone();
             world.function.reserve(4).handler(move |payload| {
                 *record.lock().unwrap().entry(payload.to_vec()).or_insert(0) += 1;
@@ -289,7 +292,8 @@ proptest! {
                 let payload = payload.trim_ascii_end().to_vec();
                 tokio::spawn(async move {
                     sleep(ms(send.arrival)).await;
-                    let (begun, request) = (Instant::now(), Request::new(payload.clone()));
+                    let begun = Instant::now();
+                    let request = Request::new(payload.clone());
                     let request = send.deadline.into_iter().fold(request, |r, time| r.deadline(begun + ms(time)));
                     let end = timeout(send.dropped_after.map_or(secs(3600), ms), router.send(request)).await;
                     assert!(send.deadline.is_none_or(|time| begun.elapsed() <= ms(time)));

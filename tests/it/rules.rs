@@ -62,7 +62,8 @@ async fn each_rule_names_its_reason() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failing_key_is_kept_out_until_a_sample_succeeds() {
-    let (world, fixed) = (World::new(), Arc::new(AtomicBool::new(false)));
+    let world = World::new();
+    let fixed = Arc::new(AtomicBool::new(false));
     let is_fixed = fixed.clone();
     world.function.handler(move |payload| match payload == b"1" && !is_fixed.load(Relaxed) {
         true => Execution::fails("E", ""),
@@ -182,8 +183,8 @@ async fn a_slow_key_that_is_there_from_the_start_is_caught_before_it_fills_the_f
     });
     let router = keyed(&world, Rule::slow_key());
     for n in 0..1000 {
-        let (router, (key, payload)) =
-            (router.clone(), if n % 10 == 0 { ("slow", "1") } else { ("fast", "0") });
+        let router = router.clone();
+        let (key, payload) = if n % 10 == 0 { ("slow", "1") } else { ("fast", "0") };
         start(async move { send(&router, key, payload).await }).await;
         sleep(ms(50)).await;
     }

@@ -94,7 +94,8 @@ async fn every_sample_failure_record_is_read() {
         assert!(matches!(read(name).await, Err(ReadError::Needs("kinesis"))), "{name}");
     }
 
-    let ((handler, seen), event) = (consumer(Reader::new()), sample("events/sqs_from_dlq"));
+    let (handler, seen) = consumer(Reader::new());
+    let event = sample("events/sqs_from_dlq");
     assert!(failures(&handler, event["Records"].as_array().unwrap()).await.is_empty());
     let source = &event["Records"][0]["attributes"]["DeadLetterQueueSourceArn"];
     assert_eq!(seen.lock().unwrap()[0].record().unwrap()["eventSourceARN"], *source);

@@ -75,8 +75,8 @@ fn rate() {
 
 #[test]
 fn overload() {
-    let (runs, oracle) =
-        (guarded(Load::overload), over_seeds(|seed| Oracle.run(Load::overload(seed))));
+    let runs = guarded(Load::overload);
+    let oracle = over_seeds(|seed| Oracle.run(Load::overload(seed)));
     let done = |runs| mean(runs, |run: &Outcome| run.done() as f64);
     at_most("completions missed", 1.0 - done(&runs) / done(&oracle), 0.03);
     at_most("429s", mean(&runs, Outcome::throttled_share), 0.05);
@@ -85,7 +85,8 @@ fn overload() {
 
 #[test]
 fn outage() {
-    let (runs, plain) = (guarded(Load::outage), over_seeds(|seed| Plain.run(Load::outage(seed))));
+    let runs = guarded(Load::outage);
+    let plain = over_seeds(|seed| Plain.run(Load::outage(seed)));
     let faults = |runs| mean(runs, |run: &Outcome| run.faults as f64);
     at_most("requests into the outage", faults(&runs) / faults(&plain), 0.02);
     at_most(
@@ -146,7 +147,8 @@ fn a_limit_of_zero_hands_everything_back_after_a_minute() {
 #[test]
 fn poison() {
     let run = |poisoned| over_seeds(|seed| Traffic::poison(seed, poisoned).run(Line::Side));
-    let (runs, clean) = (run(true), run(false));
+    let runs = run(true);
+    let clean = run(false);
     at_most("healthy calls off the main line", 1.0 - mean(&runs, Ran::share_invoked), 0.001);
     at_most("p99", mean(&runs, Ran::p99) / mean(&clean, Ran::p99), 1.2);
 }
@@ -154,7 +156,8 @@ fn poison() {
 #[test]
 fn noisy_tenant() {
     let run = |noisy| over_seeds(|seed| Traffic::noisy_tenant(seed, noisy).run(Line::Side));
-    let (runs, calm) = (run(true), run(false));
+    let runs = run(true);
+    let calm = run(false);
     assert_eq!(mean(&runs, Ran::share_invoked), 1.0);
     at_most("p99", mean(&runs, Ran::p99) / mean(&calm, Ran::p99), 1.5);
 }

@@ -33,7 +33,8 @@ async fn minutes_left() -> Option<u64> {
 
 #[tokio::test(start_paused = true)]
 async fn calls_end_a_margin_before_the_invocation_does() {
-    let (guard, begun) = (guard().build().unwrap(), Instant::now());
+    let guard = guard().build().unwrap();
+    let begun = Instant::now();
     let error = in_handler(context(secs(60)), call(&guard, secs(999), Ok(()))).await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::Deadline && (secs(50)..=secs(59)).contains(&begun.elapsed())
@@ -47,7 +48,8 @@ async fn calls_end_a_margin_before_the_invocation_does() {
 
 #[tokio::test(start_paused = true)]
 async fn a_backoff_that_would_pass_the_deadline_is_not_begun() {
-    let (guard, begun) = (guard().patience(secs(999)).build().unwrap(), Instant::now());
+    let guard = guard().patience(secs(999)).build().unwrap();
+    let begun = Instant::now();
     let verdict = Verdict::not_run().retry_after(secs(120));
     let error = in_handler(context(secs(60)), call(&guard, ms(0), Err(verdict))).await.unwrap_err();
     assert_eq!((error.kind(), begun.elapsed()), (ErrorKind::Deadline, ms(0)));
@@ -57,8 +59,8 @@ async fn a_backoff_that_would_pass_the_deadline_is_not_begun() {
 async fn a_stalled_target_gets_seven_seconds_and_then_no_wait_until_that_is_old_news() {
     let guard = guard().build().unwrap();
     let throttled = async || {
-        let (begun, call) =
-            (Instant::now(), call(&guard, ms(5), Err(Verdict::throttled(Throttle::Rate))));
+        let begun = Instant::now();
+        let call = call(&guard, ms(5), Err(Verdict::throttled(Throttle::Rate)));
         assert_eq!(
             in_handler(context(secs(900)), call).await.unwrap_err().kind(),
             ErrorKind::Stalled
@@ -82,7 +84,8 @@ async fn the_scope_crosses_a_spawn_only_if_it_is_carried() {
 
 #[tokio::test(start_paused = true)]
 async fn the_trace_header_reaches_every_request_and_envelope_that_has_none() {
-    let (script, world) = (Script::default(), World::new());
+    let script = Script::default();
+    let world = World::new();
     let invoker = Invoker::new(&aws_sdk_lambda::Client::new(&script.config()), "f");
     let dynamodb =
         sideline::attach!(aws_sdk_dynamodb, aws_sdk_dynamodb::Client::new(&script.config()));

@@ -21,10 +21,8 @@ async fn flood(guard: &Guard, calls: u64) {
 #[tokio::test(start_paused = true)]
 async fn what_is_idle_is_lent_up_to_a_ceiling_and_a_share_is_given_back() {
     let budget = SharedBudget::at_most(10).unwrap();
-    let (owner, borrower) = (
-        guard().parent(&budget).share(7).build().unwrap(),
-        guard().parent(&budget).concurrency(1..=9).build().unwrap(),
-    );
+    let owner = guard().parent(&budget).share(7).build().unwrap();
+    let borrower = guard().parent(&budget).concurrency(1..=9).build().unwrap();
     let held = || (owner.stats().in_flight, borrower.stats().in_flight);
     flood(&borrower, 200).await;
     assert_eq!(held(), (0, 9));
@@ -43,7 +41,8 @@ async fn a_function_with_its_own_reservation_never_waits_for_a_full_account() {
     aws.function("reserved").reserve(100).handler(runs_for(secs(1)));
     let lambda = sideline::attach!(aws_sdk_lambda, aws_sdk_lambda::Client::new(&aws.config()));
     let burst = async |name, calls| {
-        let (invoker, begun) = (Invoker::new(&lambda, name), Instant::now());
+        let invoker = Invoker::new(&lambda, name);
+        let begun = Instant::now();
         assert!(join_all((0..calls).map(|_| invoker.invoke("1"))).await.iter().all(Result::is_ok));
         begun.elapsed().as_secs()
     };
@@ -57,14 +56,16 @@ async fn a_function_with_its_own_reservation_never_waits_for_a_full_account() {
 #[tokio::test(start_paused = true)]
 async fn higher_priorities_go_first_within_a_guard_and_across_guards() {
     for across in [false, true] {
-        let (budget, order) = (SharedBudget::at_most(1).unwrap(), Arc::new(Mutex::new(Vec::new())));
+        let budget = SharedBudget::at_most(1).unwrap();
+        let order = Arc::new(Mutex::new(Vec::new()));
         let new = || guard().parent(&budget).build().unwrap();
-        let (first, mut calls) = (new(), Vec::new());
+        let first = new();
+        let mut calls = Vec::new();
         for priority in
             [Priority::Normal, Priority::Background, Priority::Normal, Priority::Critical]
         {
-            let (call, order) =
-                (call(&if across { new() } else { first.clone() }, secs(1), Ok(())), order.clone());
+            let call = call(&if across { new() } else { first.clone() }, secs(1), Ok(()));
+            let order = order.clone();
             let noted = async move { call.await.map(|()| order.lock().unwrap().push(priority)) };
             calls.push(start(Scope::current().priority(priority).enter(noted)).await);
         }
@@ -78,8 +79,8 @@ async fn higher_priorities_go_first_within_a_guard_and_across_guards() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_sheds_its_lowest_priority_for_a_higher() {
-    let (guard, mut calls) =
-        (guard().concurrency(1..=1).max_waiting(2).build().unwrap(), Vec::new());
+    let guard = guard().concurrency(1..=1).max_waiting(2).build().unwrap();
+    let mut calls = Vec::new();
     for priority in [
         Priority::Normal,
         Priority::Normal,
@@ -100,7 +101,8 @@ async fn a_full_queue_sheds_its_lowest_priority_for_a_higher() {
 /// Random guards under one budget, with throttles, faults and drops. Returns the most that ran at once.
 async fn storm(seed: u64, unit: std::time::Duration) -> u32 {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let (size, running) = (rng.u32(1..12), Arc::new([AtomicU32::new(0), AtomicU32::new(0)]));
+    let size = rng.u32(1..12);
+    let running = Arc::new([AtomicU32::new(0), AtomicU32::new(0)]);
     let budget = SharedBudget::at_most(size).unwrap();
     let mut child = |_| {
         let builder = guard()
@@ -120,7 +122,8 @@ async fn storm(seed: u64, unit: std::time::Duration) -> u32 {
     }
     let mut calls = Vec::new();
     for _ in 0..80 {
-        let (running, mut own) = (running.clone(), rng.fork());
+        let running = running.clone();
+        let mut own = rng.fork();
         let operation = move || {
             running[1].fetch_max(running[0].fetch_add(1, SeqCst) + 1, SeqCst);
             let errors = [
@@ -128,20 +131,19 @@ async fn storm(seed: u64, unit: std::time::Duration) -> u32 {
                 Verdict::throttled(Throttle::Concurrency),
                 Verdict::not_run(),
             ];
-            let (token, work) = (
-                Running(running.clone()),
-                attempt(
-                    unit * own.u32(..4),
-                    errors.get(own.usize(..25)).map_or(Ok(()), |e| Err(*e)),
-                ),
+            let token = Running(running.clone());
+            let work = attempt(
+                unit * own.u32(..4),
+                errors.get(own.usize(..25)).map_or(Ok(()), |e| Err(*e)),
             );
             async move { (work.await, token).0 }
         };
         let priority = [Priority::Background, Priority::Normal, Priority::Critical][rng.usize(..3)];
         let call =
             guards[rng.usize(..4)].call(operation).classify(|verdict| *verdict).priority(priority);
-        let (wait, is_dropped, life) =
-            (unit * rng.u32(..30), rng.u8(..4) == 0, unit * rng.u32(..9));
+        let wait = unit * rng.u32(..30);
+        let is_dropped = rng.u8(..4) == 0;
+        let life = unit * rng.u32(..9);
         calls.push(tokio::spawn(async move {
             sleep(wait).await;
             timeout(if is_dropped { life } else { secs(59) }, call).await.is_ok() || is_dropped
@@ -174,8 +176,8 @@ async fn the_same_holds_across_threads() {
 
 #[test]
 fn a_spiky_neighbour_fills_the_quota_and_spares_the_others() {
-    let ((calm, _), (beside_spike, used)) =
-        (spiky_neighbour(1.0, true, 1), spiky_neighbour(3000.0, true, 1));
+    let (calm, _) = spiky_neighbour(1.0, true, 1);
+    let (beside_spike, used) = spiky_neighbour(3000.0, true, 1);
     let figures = (beside_spike.done(), beside_spike.p99() / calm.p99(), used);
     assert!(figures.0 >= 0.99 && figures.1 <= 1.2 && figures.2 >= 0.95, "{figures:?}");
 }
@@ -183,8 +185,8 @@ fn a_spiky_neighbour_fills_the_quota_and_spares_the_others() {
 #[test]
 fn critical_calls_hardly_feel_twice_the_capacity() {
     for seed in 1..=2 {
-        let (idle, loaded) =
-            (priorities(0.3, Priority::Critical, seed), priorities(2.0, Priority::Critical, seed));
+        let idle = priorities(0.3, Priority::Critical, seed);
+        let loaded = priorities(2.0, Priority::Critical, seed);
         let figures = (loaded.done(), loaded.p99() / idle.p99());
         assert!(figures.0 >= 0.999 && figures.1 <= 1.3, "{figures:?}");
     }

@@ -42,8 +42,10 @@ async fn thousands_of_refusals_log_only_the_changes_of_state() {
 
 #[tokio::test(start_paused = true)]
 async fn the_hook_hears_each_event_and_may_use_the_guard() {
-    let (heard, itself) = (Arc::new(Mutex::new(Vec::new())), Arc::new(OnceLock::<Guard>::new()));
-    let (record, guard_again) = (heard.clone(), itself.clone());
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let itself = Arc::new(OnceLock::<Guard>::new());
+    let record = heard.clone();
+    let guard_again = itself.clone();
     let builder = guard().on_event(move |name, event| {
         assert_eq!((name, guard_again.get().unwrap().stats().in_flight), ("target", 0));
         record.lock().unwrap().push(event);

@@ -82,8 +82,8 @@ async fn only_a_new_environment_starts_cold_and_an_abandoned_execution_keeps_its
 #[tokio::test(start_paused = true)]
 async fn events_are_accepted_at_once_and_run_when_there_is_room() {
     let aws = Aws::new();
-    let (function, client) =
-        (aws.function("f"), aws_sdk_lambda::Client::new(&without_retries(&aws)));
+    let function = aws.function("f");
+    let client = aws_sdk_lambda::Client::new(&without_retries(&aws));
     function.reserve(2);
     for _ in 0..6 {
         let event = client.invoke().function_name("f").invocation_type(InvocationType::Event);
@@ -112,7 +112,8 @@ async fn lambda_refuses_unknown_functions_and_bad_payloads() {
 #[tokio::test(start_paused = true)]
 async fn sqs_enforces_its_rules_on_size_characters_and_attributes() {
     let aws = Aws::new();
-    let (queue, client) = (aws.queue("q"), aws_sdk_sqs::Client::new(&without_retries(&aws)));
+    let queue = aws.queue("q");
+    let client = aws_sdk_sqs::Client::new(&without_retries(&aws));
     let send = |body: &str| client.send_message().queue_url(queue.url()).message_body(body);
     let v =
         || MessageAttributeValue::builder().data_type("String").string_value("v").build().unwrap();
@@ -141,7 +142,8 @@ async fn sqs_enforces_its_rules_on_size_characters_and_attributes() {
 #[tokio::test(start_paused = true)]
 async fn an_sqs_batch_is_limited_as_a_whole_and_fails_by_entry() {
     let aws = Aws::new();
-    let (queue, client) = (aws.queue("q"), aws_sdk_sqs::Client::new(&without_retries(&aws)));
+    let queue = aws.queue("q");
+    let client = aws_sdk_sqs::Client::new(&without_retries(&aws));
     let batch = |bodies: &[&str]| {
         let entry = |(id, body): (usize, &&str)| {
             SendMessageBatchRequestEntry::builder()
@@ -165,7 +167,8 @@ async fn an_sqs_batch_is_limited_as_a_whole_and_fails_by_entry() {
 #[tokio::test(start_paused = true)]
 async fn a_fifo_queue_drops_repeats_and_locks_a_group_while_one_of_it_is_out() {
     let aws = Aws::new();
-    let (queue, client) = (aws.queue("q.fifo"), aws_sdk_sqs::Client::new(&without_retries(&aws)));
+    let queue = aws.queue("q.fifo");
+    let client = aws_sdk_sqs::Client::new(&without_retries(&aws));
     let send = |id| {
         client.send_message().queue_url(queue.url()).message_body(id).message_deduplication_id(id)
     };
@@ -202,7 +205,8 @@ async fn a_fifo_queue_drops_repeats_and_locks_a_group_while_one_of_it_is_out() {
 #[tokio::test(start_paused = true)]
 async fn a_shard_takes_a_thousand_records_or_a_mebibyte_a_second() {
     let aws = Aws::new();
-    let (stream, client) = (aws.stream("s"), aws_sdk_kinesis::Client::new(&without_retries(&aws)));
+    let stream = aws.stream("s");
+    let client = aws_sdk_kinesis::Client::new(&without_retries(&aws));
     let put = async |records, bytes| {
         let record = aws_sdk_kinesis::types::PutRecordsRequestEntry::builder().partition_key("k");
         let records = vec![record.data(vec![0; bytes].into()).build().unwrap(); records];

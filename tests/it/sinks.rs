@@ -81,9 +81,10 @@ async fn batches_are_split_by_bytes_and_the_largest_message_fits_exactly() {
 
 #[tokio::test(start_paused = true)]
 async fn only_the_record_that_failed_inside_a_200_is_sent_again() {
-    let (world, script) = (World::new(), Script::default());
-    let (ok, throttled) =
-        (r#"{"SequenceNumber":"1"}"#, r#"{"ErrorCode":"ProvisionedThroughputExceededException"}"#);
+    let world = World::new();
+    let script = Script::default();
+    let ok = r#"{"SequenceNumber":"1"}"#;
+    let throttled = r#"{"ErrorCode":"ProvisionedThroughputExceededException"}"#;
     script.then(
         200,
         &[],
@@ -127,7 +128,8 @@ async fn entries_that_fail_are_resent_or_handed_back_and_none_is_doubled() {
 
 #[tokio::test(start_paused = true)]
 async fn a_200_that_does_not_mention_an_entry_confirms_nothing() {
-    let (world, config) = (World::new(), Script::default().config());
+    let world = World::new();
+    let config = Script::default().config();
     let sqs =
         Router::builder(world.invoker(), SqsSink::new(&aws_sdk_sqs::Client::new(&config), "q"));
     let kinesis = Router::builder(
@@ -171,7 +173,8 @@ async fn the_caller_that_began_a_batch_can_leave_at_any_point() {
     for millis in 0..5 {
         let world = World::new();
         let router = diverting(world.router());
-        let (mut first, mut second) = (Box::pin(router.send("1")), Box::pin(router.send("2")));
+        let mut first = Box::pin(router.send("1"));
+        let mut second = Box::pin(router.send("2"));
         assert!(poll!(&mut first).is_pending() && poll!(&mut second).is_pending());
         for _ in 0..millis {
             assert!(poll!(&mut first).is_pending());
@@ -210,7 +213,8 @@ async fn any_key_makes_a_valid_message_group() {
 
 #[tokio::test(start_paused = true)]
 async fn a_function_can_be_the_side_line() {
-    let (world, events) = (World::new(), Arc::new(Mutex::new(Vec::new())));
+    let world = World::new();
+    let events = Arc::new(Mutex::new(Vec::new()));
     let record = events.clone();
     let side = world.aws.function("side");
     side.reserve(1).faults().next(Fault::Refused);

@@ -67,7 +67,8 @@ pub fn everything_printed(error: &(dyn std::error::Error + 'static)) -> String {
 /// A simulated account with one function, `orders`, and a plain client for it.
 pub fn orders() -> (sim::Aws, sim::Function, aws_sdk_lambda::Client) {
     let aws = sim::Aws::new();
-    let (function, client) = (aws.function("orders"), aws_sdk_lambda::Client::new(&aws.config()));
+    let function = aws.function("orders");
+    let client = aws_sdk_lambda::Client::new(&aws.config());
     (aws, function, client)
 }
 
@@ -187,8 +188,8 @@ impl World {
     pub fn with(settings: Builder<Settings>, queue: &str) -> Self {
         let (aws, function, lambda) = orders();
         let seeded = |settings: Builder<Settings>| settings.seed(1).build().unwrap();
-        let (sqs, kinesis) =
-            (aws_sdk_sqs::Client::new(&aws.config()), aws_sdk_kinesis::Client::new(&aws.config()));
+        let sqs = aws_sdk_sqs::Client::new(&aws.config());
+        let kinesis = aws_sdk_kinesis::Client::new(&aws.config());
         Self {
             function,
             queue: aws.queue(queue),

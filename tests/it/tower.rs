@@ -25,7 +25,8 @@ fn headers(pairs: &[(&'static str, &str)]) -> HeaderMap {
 
 #[test]
 fn each_response_has_its_verdict() {
-    let (throttled, maybe) = (Verdict::throttled(Throttle::Rate), Verdict::may_have_run());
+    let throttled = Verdict::throttled(Throttle::Rate);
+    let maybe = Verdict::may_have_run();
     let date = ("date", "Thu, 31 Dec 2026 18:00:00 GMT");
     let later = |text| [date, ("retry-after", text)];
     let cases: [(u16, &[_], _); _] = [
@@ -157,7 +158,8 @@ async fn in_a_hyper_client_a_post_is_resent_after_a_refused_connection() {
 
 #[tokio::test]
 async fn it_guards_both_ends_of_a_tonic_call() {
-    let (server_guard, client_guard) = (guard().build().unwrap(), guard().build().unwrap());
+    let server_guard = guard().build().unwrap();
+    let client_guard = guard().build().unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let mut server =

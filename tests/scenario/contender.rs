@@ -98,7 +98,8 @@ impl Contender {
     }
 
     pub async fn play(self, load: Load) -> Outcome {
-        let (aws, start) = (sim::Aws::new(), Instant::now());
+        let aws = sim::Aws::new();
+        let start = Instant::now();
         aws.round_trip(secs(load.round_trip)).account_limit(load.limit.max(1000));
         let function = aws.function("f");
         function.reserve(load.limit).cold_start(secs(load.cold_start)).handler(|payload| {
@@ -115,14 +116,16 @@ impl Contender {
                 sleep_until(start + secs(arrival)).await;
             }
             let call = self.call(client.clone(), duration, oracle.clone());
-            let (arrived, deadline) = (Instant::now(), load.deadline.map_or(Duration::MAX, secs));
+            let arrived = Instant::now();
+            let deadline = load.deadline.map_or(Duration::MAX, secs);
             calls.push(tokio::spawn(async move {
                 let done = timeout(deadline, call).await.unwrap_or(false);
                 done.then(|| arrived.elapsed().as_secs_f64())
             }));
         }
         let latencies = futures_util::future::try_join_all(calls).await.unwrap();
-        let (seconds, faults) = (start.elapsed().as_secs_f64(), function.faults().injected());
+        let seconds = start.elapsed().as_secs_f64();
+        let faults = function.faults().injected();
         Outcome { load, latencies, seconds, function: function.stats(), faults }
     }
 

@@ -43,8 +43,10 @@ pub struct Writes {
 pub fn table(seed: u64, guarded: bool) -> Writes {
     fastrand::seed(seed);
     sim::run(async {
-        let (aws, start) = (sim::Aws::new(), Instant::now());
-        let (table, client) = (aws.table("t"), client(&aws, guarded, seed));
+        let aws = sim::Aws::new();
+        let start = Instant::now();
+        let table = aws.table("t");
+        let client = client(&aws, guarded, seed);
         table.capacity(100, 100);
         let ends =
             try_join_all((0..3000).map(|id| tokio::spawn(put(client.clone(), id)))).await.unwrap();
@@ -96,9 +98,12 @@ enum Environment {
 pub fn sick_downstream(seed: u64, sickness: Sickness, guarded: bool) -> Cost {
     fastrand::seed(seed);
     sim::run(async {
-        let (aws, start) = (sim::Aws::new(), Instant::now());
-        let (table, idle) = (aws.table("t"), Arc::new(Mutex::new(Vec::new())));
-        let (mut environments, mut invocations) = (0, Vec::new());
+        let aws = sim::Aws::new();
+        let start = Instant::now();
+        let table = aws.table("t");
+        let idle = Arc::new(Mutex::new(Vec::new()));
+        let mut environments = 0;
+        let mut invocations = Vec::new();
         for (id, arrival) in
             poisson(&mut fastrand::Rng::with_seed(seed), 200.0, END).into_iter().enumerate()
         {
@@ -208,7 +213,8 @@ impl Trouble {
     pub fn play(self, seed: u64, guarded: bool) -> Requests {
         fastrand::seed(seed);
         sim::run(async {
-            let (aws, start) = (sim::Aws::new(), Instant::now());
+            let aws = sim::Aws::new();
+            let start = Instant::now();
             let table = aws.table("t");
             table.capacity(0, self.capacity);
             if let Some(at) = self.stalls_at {

@@ -23,17 +23,18 @@ pub struct Outage {
 /// Each environment makes about a call a second, and a tenth of them are replaced each minute.
 pub fn outage(environments: u64, dead_for: f64, shares_a_breaker: bool, seed: u64) -> Outage {
     sim::run(async {
-        let (aws, start, recovery) = (sim::Aws::new(), Instant::now(), DIES_AT + dead_for);
+        let aws = sim::Aws::new();
+        let start = Instant::now();
+        let recovery = DIES_AT + dead_for;
         let table = aws.table("breakers");
         table.key(&["name"]);
-        let (puts, config) = (
-            std::sync::Arc::new(Puts::default()),
-            aws_sdk_dynamodb::config::Builder::from(&aws.config()),
-        );
+        let puts = std::sync::Arc::new(Puts::default());
+        let config = aws_sdk_dynamodb::config::Builder::from(&aws.config());
         let client =
             aws_sdk_dynamodb::Client::from_conf(config.interceptor(Counter(puts.clone())).build());
-        let (breaker, requests, last_loss) =
-            (FleetBreaker::new(&client, "breakers"), Cell::new(0), Cell::new(0.0));
+        let breaker = FleetBreaker::new(&client, "breakers");
+        let requests = Cell::new(0);
+        let last_loss = Cell::new(0.0);
         let time = || start.elapsed().as_secs_f64();
         let downstream = || async {
             requests.update(|n| n + u64::from((DIES_AT + 10.0..recovery).contains(&time())));
@@ -41,9 +42,12 @@ pub fn outage(environments: u64, dead_for: f64, shares_a_breaker: bool, seed: u6
             sleep(Duration::from_millis(20)).await;
             if is_dead { Err(Verdict::not_run()) } else { Ok(()) }
         };
-        let (downstream, breaker, last_loss) = (&downstream, &breaker, &last_loss);
+        let downstream = &downstream;
+        let breaker = &breaker;
+        let last_loss = &last_loss;
         let environment = |n| async move {
-            let (mut rng, mut guard) = (fastrand::Rng::with_seed(seed << 32 | n), None);
+            let mut rng = fastrand::Rng::with_seed(seed << 32 | n);
+            let mut guard = None;
             while time() < recovery + 20.0 {
                 let pause = 2.0 * rng.f64();
                 sleep(Duration::from_secs_f64(pause)).await;

@@ -78,7 +78,9 @@ impl Load {
         // Whole milliseconds, as the timers have it.
         let mut duration = || (log_normal(&mut rng, median, sigma).min(1800.0) * 1e3).round() / 1e3;
         let calls = arrivals.into_iter().map(|at| (at, duration())).collect();
-        let (dip, outage, deadline) = (None, None, None);
+        let dip = None;
+        let outage = None;
+        let deadline = None;
         Self {
             seed,
             calls,

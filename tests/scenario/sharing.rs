@@ -33,11 +33,13 @@ struct Stream {
 
 impl Stream {
     async fn run(self, seed: u64, start: Instant) -> Calls {
-        let (mut rng, mut at, mut calls) =
-            (fastrand::Rng::with_seed(seed), self.seconds.start, tokio::task::JoinSet::new());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut at = self.seconds.start;
+        let mut calls = tokio::task::JoinSet::new();
         while at < self.seconds.end {
             sleep_until(start + Duration::from_secs_f64(at)).await;
-            let (invoker, arrived) = (self.invoker.clone(), Instant::now());
+            let invoker = self.invoker.clone();
+            let arrived = Instant::now();
             let request = Request::new(log_normal(&mut rng, self.median, 0.3).to_string())
                 .priority(self.priority);
             let request = request.deadline(arrived + Duration::from_secs_f64(5.0 * self.median));
@@ -63,13 +65,16 @@ fn runs_for(seconds: f64) -> Execution {
 pub fn spiky_neighbour(spike: f64, shares_a_budget: bool, seed: u64) -> (Calls, f64) {
     const MEDIAN: f64 = 5.0;
     sim::run(async {
-        let (aws, start, busy) = (sim::Aws::new(), Instant::now(), Arc::new(Mutex::new(0.0)));
+        let aws = sim::Aws::new();
+        let start = Instant::now();
+        let busy = Arc::new(Mutex::new(0.0));
         let guards = || Guards::new(Settings::builder().seed(seed).build().unwrap());
         let shared = guards();
         let stream = |name, concurrency: f64, seconds| {
             let busy = busy.clone();
             aws.function(name).handler(move |payload| {
-                let (from, takes) = (start.elapsed().as_secs_f64(), seconds_in(payload));
+                let from = start.elapsed().as_secs_f64();
+                let takes = seconds_in(payload);
                 *busy.lock().unwrap() += ((from + takes).min(75.0) - from.max(25.0)).max(0.0);
                 runs_for(takes)
             });
@@ -100,7 +105,8 @@ pub fn spiky_neighbour(spike: f64, shares_a_budget: bool, seed: u64) -> (Calls, 
 pub fn priorities(load: f64, priority: Priority, seed: u64) -> Calls {
     const MEDIAN: f64 = 0.5;
     sim::run(async {
-        let (aws, start) = (sim::Aws::new(), Instant::now());
+        let aws = sim::Aws::new();
+        let start = Instant::now();
         aws.function("f").reserve(50).handler(|payload| runs_for(seconds_in(payload)));
         let settings = Settings::builder().seed(seed).build().unwrap();
         let invoker = Invoker::new(

@@ -118,10 +118,13 @@ impl Traffic {
     }
 
     async fn send(self, line: Line) -> Ran {
-        let (aws, start) = (sim::Aws::new(), Instant::now());
+        let aws = sim::Aws::new();
+        let start = Instant::now();
         let at = move |seconds| sleep_until(start + Duration::from_secs_f64(seconds));
-        let (function, done) = (aws.function("f"), Arc::new(Mutex::new(HashSet::new())));
-        let (calls, record) = (self.calls.clone(), done.clone());
+        let function = aws.function("f");
+        let done = Arc::new(Mutex::new(HashSet::new()));
+        let calls = self.calls.clone();
+        let record = done.clone();
         function.reserve(LIMIT).handler(move |payload| {
             let number = Payload::of(payload).number;
             record.lock().unwrap().insert(number);
@@ -143,7 +146,8 @@ impl Traffic {
         let settings =
             Settings::builder().seed(self.seed).repeatable(self.outage.is_some()).build().unwrap();
         let lambda = attach!(aws_sdk_lambda, aws_sdk_lambda::Client::new(&aws.config()), settings);
-        let (sqs, queue) = (aws_sdk_sqs::Client::new(&aws.config()), aws.queue("side").url());
+        let sqs = aws_sdk_sqs::Client::new(&aws.config());
+        let queue = aws.queue("side").url();
         let invoker = Invoker::new(&lambda, "f");
         let router = Router::builder(invoker.clone(), SqsSink::new(&sqs, &queue))
             .key_by(|request| Some(Payload::of(request.payload()).key.to_string()))
@@ -157,7 +161,9 @@ impl Traffic {
             let padding = " ".repeat(call.size);
             let request =
                 Request::new(format!(r#"{{"number":{number},"key":{}}}{padding}"#, call.key));
-            let (invoker, router, arrived) = (invoker.clone(), router.clone(), Instant::now());
+            let invoker = invoker.clone();
+            let router = router.clone();
+            let arrived = Instant::now();
             sends.push(tokio::spawn(async move {
                 let routed = match line {
                     Line::Main => invoker.invoke(request).await.map(Routed::Invoked).ok(),

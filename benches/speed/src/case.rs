@@ -69,7 +69,8 @@ impl Case {
     }
 
     fn nanoseconds(self, calls: u32, threads: usize) -> f64 {
-        let (run, start) = ((self.set_up)(), Barrier::new(threads));
+        let run = (self.set_up)();
+        let start = Barrier::new(threads);
         let timed = || {
             start.wait();
             let begun = Instant::now();

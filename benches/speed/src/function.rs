@@ -78,7 +78,8 @@ async fn start(binary: &Path) -> [f64; 2] {
         let step = tokio::time::timeout(Duration::from_secs(10), seen.recv()).await;
         (step.ok().flatten(), begun.elapsed().as_secs_f64() * 1e3)
     };
-    let ((first, ready), (second, replied)) = (step().await, step().await);
+    let (first, ready) = step().await;
+    let (second, replied) = step().await;
     function.kill().and_then(|()| function.wait()).unwrap();
     assert_eq!((first, second), (Some("next"), Some("reply")));
     [ready, replied]

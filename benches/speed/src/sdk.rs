@@ -27,14 +27,16 @@ const WAYS: [fn(usize) -> Calls; 4] = [
     |size| through(client(), size),
     |size| through(sideline::attach!(aws_sdk_lambda, client()), size),
     |size| {
-        let (invoker, payload) = (Invoker::new(&client(), "f"), payload(size));
+        let invoker = Invoker::new(&client(), "f");
+        let payload = payload(size);
         looped(async move || drop(invoker.invoke(payload.clone()).await.unwrap()))
     },
     |size| {
-        let (main, side) = (Invoker::new(&client(), "f"), LambdaSink::new(&client(), "side"));
+        let main = Invoker::new(&client(), "f");
+        let side = LambdaSink::new(&client(), "side");
         let router = Router::builder(main, side).key_by(|_| Some("k".into()));
-        let (router, payload) =
-            (router.divert_if(Rule::anomalous()).build().unwrap(), payload(size));
+        let router = router.divert_if(Rule::anomalous()).build().unwrap();
+        let payload = payload(size);
         looped(async move || {
             assert!(matches!(router.send(payload.clone()).await, Ok(Routed::Invoked(_))))
         })
@@ -48,7 +50,8 @@ pub fn print() {
     println!("| --- | --: | --: | --: | --: | --: |");
     let mut plain = None;
     for ((case, way), time) in CASES.iter().zip(WAYS).zip(nanoseconds(CASES, 1000, 1)) {
-        let (instructions, large) = (case.instructions(500), way(LARGE));
+        let instructions = case.instructions(500);
+        let large = way(LARGE);
         let bytes = |calls| allocation_counter::measure(|| large(calls)).bytes_total as f64;
         large(1);
         println!(

@@ -8,7 +8,8 @@ use crate::queue;
 pub fn print() {
     println!("| Waiting calls | ns to join | ns to leave in turn | ns to cancel | Bytes each |");
     println!("| --: | --: | --: | --: | --: |");
-    let (runtime, timer) = (runtime(), std::env::current_exe().unwrap().with_file_name("waiting"));
+    let runtime = runtime();
+    let timer = std::env::current_exe().unwrap().with_file_name("waiting");
     let _entered = runtime.enter();
     for calls in [10_000, 100_000, 1_000_000] {
         let runs = [(); 5].map(|()| -> [f64; 3] {

@@ -104,10 +104,12 @@ impl Link {
 
     fn begin(self: &Arc<Self>, view: &mut View, guard: &Guard, is_awaited: bool) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let ((ending, exchange), asked) =
-            (watch::channel(is_awaited && !view.is_failing), self.moment());
-        (view.asked, view.exchange) = (Some(asked), Some(exchange));
-        let (link, guard) = (self.clone(), guard.clone());
+        let (ending, exchange) = watch::channel(is_awaited && !view.is_failing);
+        let asked = self.moment();
+        view.asked = Some(asked);
+        view.exchange = Some(exchange);
+        let link = self.clone();
+        let guard = guard.clone();
         runtime.spawn(async move {
             let result = timeout(LONGEST_EXCHANGE, link.exchange(&guard)).await;
             link.conclude(
@@ -124,7 +126,8 @@ impl Link {
     /// Reads the item, and makes the transition that is due.
     async fn exchange(&self, guard: &Guard) -> Result<Found, FleetError> {
         let item = self.store.read(guard.name()).await?;
-        let (own, at) = (guard.own_stats().breaker, self.moment());
+        let own = guard.own_stats().breaker;
+        let at = self.moment();
         let (news, watched) = {
             let view = lock(&self.view);
             let watched = view.first_seen(item).map(|first| at.since(first));
@@ -169,7 +172,8 @@ impl Link {
     }
 
     fn conclude(&self, guard: &Guard, asked: Moment, result: Result<Found, String>) {
-        let (mut view, at) = (lock(&self.view), self.moment());
+        let mut view = lock(&self.view);
+        let at = self.moment();
         if view.asked.is_some_and(|latest| latest.0 > asked.0) {
             return;
         }
@@ -178,8 +182,8 @@ impl Link {
             view.asked = None;
             return;
         }
-        let (before, was_failing) =
-            (view.state(), std::mem::replace(&mut view.is_failing, result.is_err()));
+        let before = view.state();
+        let was_failing = std::mem::replace(&mut view.is_failing, result.is_err());
         let found = result.as_ref().ok();
         view.item = found.map(|found| (found.item, view.first_seen(found.item).unwrap_or(at)));
         view.may_probe = found.is_some_and(|found| found.has_won_probe);
@@ -232,7 +236,8 @@ impl Fleet for Link {
     }
 
     fn on_opened(self: Arc<Self>, guard: &Guard, again: bool) {
-        let (view, at) = (&mut *lock(&self.view), self.moment());
+        let view = &mut *lock(&self.view);
+        let at = self.moment();
         view.is_untold = (view.is_untold || !again) && view.state() == FleetState::Closed;
         if view.is_untold && view.opened_fleet.is_none_or(|last| at.since(last) >= CRY_WOLF) {
             view.news = Some((FleetState::Open, at));

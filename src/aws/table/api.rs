@@ -45,7 +45,8 @@ impl BatchApi for Writes {
 
     async fn send(&self, entries: Vec<Self::Entry>) -> Result<Results<()>, Miss> {
         let (keys, writes): (Vec<_>, _) = entries.into_iter().unzip();
-        let (judge, batch) = (Judge::default(), self.0.client.batch_write_item());
+        let judge = Judge::default();
+        let batch = self.0.client.batch_write_item();
         let batch =
             batch.request_items(&self.0.table, writes).customize().interceptor(judge.clone());
         let output = batch.send().await.map_err(|failure| judge.miss(failure))?;
@@ -77,7 +78,8 @@ impl BatchApi for Reads {
         let wanted = KeysAndAttributes::builder()
             .set_keys(Some(attributes))
             .consistent_read(self.consistent);
-        let (judge, batch) = (Judge::default(), place.client.batch_get_item());
+        let judge = Judge::default();
+        let batch = place.client.batch_get_item();
         let batch = batch.request_items(&place.table, wanted.build().map_err(Miss::unbuilt)?);
         let sent = batch.customize().interceptor(judge.clone()).send().await;
         let output = sent.map_err(|failure| judge.miss(failure))?;

@@ -109,7 +109,8 @@ impl Table {
     ///
     /// The keys that were not read, with the items that were found at the others.
     pub async fn get_all(&self, keys: impl IntoIterator<Item = Item>) -> Result<Vec<Item>, Undone> {
-        let (mut seen, fatal) = (HashSet::new(), &refusal(&self.reads));
+        let mut seen = HashSet::new();
+        let fatal = &refusal(&self.reads);
         // A key with other attributes than those named could be taken for a different one.
         let key_of =
             |item: &Item| self.place.key(item).filter(|_| item.len() == self.place.key_names.len());
@@ -140,7 +141,8 @@ impl Table {
         request: fn(Item) -> WriteRequest,
     ) -> Result<(), Undone> {
         // Each chain holds the writes to one key. Only one of them is ever under way.
-        let (mut chains, mut places) = (Vec::<(_, Vec<_>)>::new(), HashMap::new());
+        let mut chains = Vec::<(_, Vec<_>)>::new();
+        let mut places = HashMap::new();
         for (position, item) in items.into_iter().enumerate() {
             let key = self.place.key(&item);
             let place = *places.entry(key.clone()).or_insert(chains.len());

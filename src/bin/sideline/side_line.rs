@@ -78,7 +78,8 @@ type Counts = Arc<Mutex<BTreeMap<(String, Fate), u64>>>;
 
 impl Peek {
     pub async fn run(self, account: &Account) -> Result<u8, Failure> {
-        let (config, payloads) = (account.region().await?, self.payloads);
+        let config = account.region().await?;
+        let payloads = self.payloads;
         let redrive = self
             .selection
             .open(&config, "none", &Checkpoint::new())
@@ -170,7 +171,8 @@ impl Selection {
     }
 
     fn open(&self, config: &SdkConfig, function: &str, checkpoint: &Checkpoint) -> RedriveBuilder {
-        let (kinesis, s3) = (aws_sdk_kinesis::Client::new(config), aws_sdk_s3::Client::new(config));
+        let kinesis = aws_sdk_kinesis::Client::new(config);
+        let s3 = aws_sdk_s3::Client::new(config);
         let invoker = Invoker::new(&aws_sdk_lambda::Client::new(config), function);
         let mut redrive = match self.is_queue() {
             true => sideline::Redrive::from_sqs(
@@ -209,7 +211,8 @@ impl Selection {
                 "Reading hides each message until the end, and adds one to its receive count. That counts toward maxReceiveCount, if this queue has a dead-letter queue."
             );
         }
-        let (counts, bar) = (Counts::default(), progress("{spinner} {pos} payloads")?);
+        let counts = Counts::default();
+        let bar = progress("{spinner} {pos} payloads")?;
         let tally = counts.clone();
         let redrive = redrive.on_fate(move |envelope, fate| {
             bar.inc(1);

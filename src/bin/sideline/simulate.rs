@@ -28,8 +28,8 @@ impl Simulate {
         let path = self.trace.display();
         let file = File::open(&self.trace).map_err(|error| format!("{path}: {error}"))?;
         let trace = Trace::read(file).map_err(|error| format!("{path}: {error}"))?;
-        let (settings, bar) =
-            (Settings::builder().seed(1).build()?, progress("{spinner} Replaying")?);
+        let settings = Settings::builder().seed(1).build()?;
+        let bar = progress("{spinner} Replaying")?;
         let goal = humantime::format_duration(self.p99);
         let (text, code) = match self.concurrency {
             Some(limit) => {

@@ -42,7 +42,8 @@ impl Grid {
     pub fn finest(since: SystemTime, until: SystemTime, now: SystemTime) -> Self {
         let seconds =
             |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let (now, until) = (seconds(now), seconds(until));
+        let now = seconds(now);
+        let until = seconds(until);
         let since = seconds(since).max(now.saturating_sub(455 * DAY));
         // A run takes time, and its data must not age out meanwhile.
         let period = match now.saturating_sub(since) + 3600 {
@@ -86,7 +87,8 @@ impl Survey<'_> {
 
     /// A series for each query, which is empty unless its last page says that it is complete.
     async fn series(&self, grid: Grid, queries: Vec<MetricDataQuery>) -> Option<Vec<Vec<f64>>> {
-        let (mut series, mut token) = (vec![(vec![0.0; grid.len], false); queries.len()], None);
+        let mut series = vec![(vec![0.0; grid.len], false); queries.len()];
+        let mut token = None;
         let get = self
             .aws
             .cloudwatch
@@ -98,7 +100,8 @@ impl Survey<'_> {
             let page = self
                 .known(ACTION, own_call!(ACTION, get.clone().set_next_token(token.take())).await)?;
             let (requests, metrics) = &mut *lock(&self.bill);
-            (*requests, *metrics) = (*requests + 1, *metrics + series.len() as u32);
+            *requests = *requests + 1;
+            *metrics = *metrics + series.len() as u32;
             for result in page.metric_data_results() {
                 let id = result.id().and_then(|id| id.strip_prefix('m')?.parse::<usize>().ok());
                 let Some((values, is_complete)) = id.and_then(|id| series.get_mut(id)) else {

@@ -95,7 +95,8 @@ struct Survey<'a> {
 macro_rules! list {
     ($survey:expr, $action:expr, $operation:expr, $set_token:ident, $token:ident, $items:ident) => {
         async {
-            let (mut all, mut token) = (Vec::new(), None);
+            let mut all = Vec::new();
+            let mut token = None;
             for _ in 0..$crate::diagnose::read::MAX_PAGES {
                 let page = $survey.known(
                     $action,

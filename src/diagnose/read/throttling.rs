@@ -75,7 +75,8 @@ impl Survey<'_> {
         };
         let episodes: Vec<_> = windows.into_iter().zip(&moments).map(explain).collect();
 
-        let (gaps, (requests, metrics)) = (self.gaps(), *crate::guard::lock(&self.bill));
+        let gaps = self.gaps();
+        let (requests, metrics) = *crate::guard::lock(&self.bill);
         let has_verdict = |episode: &Episode| {
             episode.wall.is_some_and(|wall| wall != Wall::Unknown || gaps.is_empty())
         };
@@ -84,8 +85,9 @@ impl Survey<'_> {
             false if gaps.is_empty() => Status::Healthy,
             false => Status::Unknown,
         };
-        let (since, until, episodes_found) =
-            (grid.time(first), grid.time(grid.len), throttling.len());
+        let since = grid.time(first);
+        let until = grid.time(grid.len);
+        let episodes_found = throttling.len();
         Report {
             status,
             limits,

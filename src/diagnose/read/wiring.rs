@@ -21,8 +21,8 @@ const ASYNC_CALLERS: [&str; 9] =
 
 impl Survey<'_> {
     pub(super) async fn check(self, named: &[String]) -> Audit {
-        let (action, listing) =
-            ("lambda:ListEventSourceMappings", self.aws.lambda.list_event_source_mappings());
+        let action = "lambda:ListEventSourceMappings";
+        let listing = self.aws.lambda.list_event_source_mappings();
         let mappings =
             list!(self, action, listing.clone(), set_marker, next_marker, event_source_mappings)
                 .await;
@@ -50,7 +50,8 @@ impl Survey<'_> {
         }
 
         // The functions on the side lines are read too, and those on theirs.
-        let (mut functions, mut ahead) = (BTreeMap::new(), names.clone());
+        let mut functions = BTreeMap::new();
+        let mut ahead = names.clone();
         loop {
             ahead.sort_unstable();
             ahead.dedup();
@@ -198,12 +199,13 @@ impl Survey<'_> {
     }
 
     async fn queue(&self, account: &str, name: &str, source: &mut Source) -> Option<()> {
-        let (action, get) = ("sqs:GetQueueUrl", self.aws.sqs.get_queue_url().queue_name(name));
+        let action = "sqs:GetQueueUrl";
+        let get = self.aws.sqs.get_queue_url().queue_name(name);
         let url = self
             .known(action, own_call!(action, get.queue_owner_aws_account_id(account)).await)?
             .queue_url;
-        let (action, get) =
-            ("sqs:GetQueueAttributes", self.aws.sqs.get_queue_attributes().set_queue_url(url));
+        let action = "sqs:GetQueueAttributes";
+        let get = self.aws.sqs.get_queue_attributes().set_queue_url(url);
         let attributes = self
             .known(action, own_call!(action, get.attribute_names(QueueAttributeName::All)).await)?
             .attributes?;

@@ -333,7 +333,8 @@ impl Capacity {
             Some(until) => BreakerState::Open(until - now),
             None => BreakerState::HalfOpen,
         };
-        let (concurrency, latency) = (self.slots(), self.latency.mean());
+        let concurrency = self.slots();
+        let latency = self.latency.mean();
         let Self { in_flight, successes, .. } = *self;
         Stats {
             in_flight,

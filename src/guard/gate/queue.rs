@@ -85,7 +85,8 @@ impl<T, A> Queue<T, A> {
         if self.entries.len() == self.entries.capacity() {
             self.entries.reserve_exact(self.entries.len() / 8 + 8);
         }
-        let (front, back) = (self.fronts[usize::from(lane)], self.backs[usize::from(lane)]);
+        let front = self.fronts[usize::from(lane)];
+        let back = self.backs[usize::from(lane)];
         let (ahead, behind) = if at_front { (None, front) } else { (back, None) };
         let key = Key::new(self.entries.insert(Entry::InLine(Node { value, lane, ahead, behind })));
         *self.link_from_ahead(ahead, lane) = Some(key);
@@ -163,7 +164,8 @@ mod tests {
 
     #[test]
     fn it_agrees_with_a_deque() {
-        let (mut queue, mut model) = (Queue::new(), VecDeque::new());
+        let mut queue = Queue::new();
+        let mut model = VecDeque::new();
         let mut rng = fastrand::Rng::with_seed(1);
         for value in 0..10_000 {
             match rng.u8(0..4) {

@@ -70,7 +70,8 @@ impl Run {
         now: Instant,
     ) -> Result<Duration, Stop> {
         let guard = self.guard.clone();
-        let (settings, values) = (guard.settings(), &guard.settings().values);
+        let settings = guard.settings();
+        let values = &guard.settings().values;
         let allowed = match verdict.class {
             Class::MayHaveRun => self.repeatable,
             Class::Failed => values.retry_failed,

@@ -38,8 +38,8 @@ impl Run {
         let Err(wait) = fleet.admit().map(|is_probe| self.is_fleet_probe = is_probe) else {
             return Poll::Ready(Ok(None));
         };
-        let (again_at, latest) =
-            (Some(after(now, wait)), earlier(deadline, Some(after(started, FLEET_BLIP))));
+        let again_at = Some(after(now, wait));
+        let latest = earlier(deadline, Some(after(started, FLEET_BLIP)));
         if waits_for_breaker && again_at < latest {
             return Poll::Ready(Ok(again_at));
         }

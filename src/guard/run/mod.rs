@@ -119,11 +119,12 @@ impl Run {
     /// Starts the clock, and takes on what the scope and the guard's settings add.
     #[inline]
     pub fn start(&mut self, now: Instant) {
-        (self.started, self.stage) = (now, Stage::Idle);
+        self.started = now;
+        self.stage = Stage::Idle;
         Scope::read(|scope| {
             self.deadline = earlier(self.deadline, scope.deadline);
-            (self.patience, self.priority) =
-                (scope.patience, self.priority.or(Some(scope.priority)));
+            self.patience = scope.patience;
+            self.priority = self.priority.or(Some(scope.priority));
         });
         if let Some(time) = self.guard.settings().values.deadline {
             self.deadline = earlier(self.deadline, Some(after(now, time)));

@@ -34,7 +34,8 @@ impl Run {
 
     /// Changes how the call waits, but not how long an attempt may run.
     pub fn wait_with(&mut self, start_by: Option<Instant>, waits_for_breaker: bool) {
-        (self.start_by, self.waits_for_breaker) = (start_by, waits_for_breaker);
+        self.start_by = start_by;
+        self.waits_for_breaker = waits_for_breaker;
     }
 
     /// The running attempt's token is honoured for `life`, so no other may start after that.

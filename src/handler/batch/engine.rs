@@ -90,9 +90,11 @@ impl Batch {
         Fut: Future<Output = Result<(), Problem>>,
     {
         let is_stream = records.iter().filter_map(Kind::of).any(|kind| kind != Kind::Sqs);
-        let (mut order, mut done) = (Order::new(groups, is_stream), vec![false; records.len()]);
+        let mut order = Order::new(groups, is_stream);
+        let mut done = vec![false; records.len()];
         let deadline = Scope::current().deadline.unwrap_or(after(now(), FOREVER));
-        let (mut running, mut latency) = (FuturesUnordered::new(), Latency::default());
+        let mut running = FuturesUnordered::new();
+        let mut latency = Latency::default();
         loop {
             while running.len() < self.0.concurrency
                 && after(now(), latency.mean()) < deadline
@@ -101,7 +103,8 @@ impl Batch {
             {
                 let may_divert = groups[position].is_none() || self.0.divert_ordered;
                 let side_line = self.0.side_line.as_ref().filter(|_| may_divert);
-                let (begun, one) = (now(), self.one(&records[position], side_line, context, &work));
+                let begun = now();
+                let one = self.one(&records[position], side_line, context, &work);
                 // A rule or a hook of the user's can panic too.
                 let one = AssertUnwindSafe(one).catch_unwind();
                 running.push(one.map(move |done| (position, done.unwrap_or(false), now() - begun)));
@@ -145,7 +148,8 @@ impl Batch {
             return self
                 .note(id, &Problem::unreadable("the record has no payload that can be read"));
         };
-        let (request, trouble) = (request_of(record, payload), Arc::<Trouble>::default());
+        let request = request_of(record, payload);
+        let trouble = Arc::<Trouble>::default();
         let mut ruling =
             side_line.map_or_else(Ruling::default, |side| side.rule_on(&request, || None));
         let mut draft = Draft::default();

@@ -108,9 +108,11 @@ impl Batch {
         F: Fn(Record<S>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), BoxError>> + Send,
     {
-        let (batch, handle) = (self.clone(), Arc::new(handle));
+        let batch = self.clone();
+        let handle = Arc::new(handle);
         BatchHandler::new(move |event| {
-            let (batch, handle) = (batch.clone(), handle.clone());
+            let batch = batch.clone();
+            let handle = handle.clone();
             async move {
                 let records = event.payload["Records"].as_array().ok_or(BatchError::WrongEvent)?;
                 if !records.is_empty() && !records.iter().any(Record::<S>::is_kind_of) {

@@ -15,8 +15,9 @@ pub(super) struct Order {
 
 impl Order {
     pub fn new(groups: &[Option<String>], is_stream: bool) -> Self {
-        let (mut ready, mut followers, mut lasts) =
-            (BinaryHeap::new(), vec![None; groups.len()], HashMap::new());
+        let mut ready = BinaryHeap::new();
+        let mut followers = vec![None; groups.len()];
+        let mut lasts = HashMap::new();
         for (position, group) in groups.iter().enumerate() {
             match group.as_ref().and_then(|group| lasts.insert(group, position)) {
                 Some(previous) => followers[previous] = Some(position),

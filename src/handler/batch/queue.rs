@@ -37,9 +37,10 @@ impl Queue {
         };
         // Lambda deletes what is handled, unless the batch is about to fail as a whole.
         let must_delete = setup.mapping == Mapping::Any && done.contains(&false);
-        let (mut rng, mut waits) =
-            (fastrand::Rng::with_seed(fastrand::u64(..) ^ entropy()), HashMap::new());
-        let (mut deletes, mut delays) = (Vec::new(), Vec::new());
+        let mut rng = fastrand::Rng::with_seed(fastrand::u64(..) ^ entropy());
+        let mut waits = HashMap::new();
+        let mut deletes = Vec::new();
+        let mut delays = Vec::new();
         for ((record, group), done) in records.iter().zip(groups).zip(done) {
             let Some(handle) = record["receiptHandle"].as_str() else { continue };
             if *done {

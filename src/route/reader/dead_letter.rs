@@ -11,7 +11,8 @@ use crate::route::record::{Kind, sent_at};
 /// how it was first delivered.
 pub(crate) fn dead_letter(message: &Value, body: Bytes) -> (Envelope, bool) {
     let own = |name: &str| message["messageAttributes"][name]["stringValue"].as_str();
-    let (attributes, id) = (&message["attributes"], message["messageId"].as_str().map(Into::into));
+    let attributes = &message["attributes"];
+    let id = message["messageId"].as_str().map(Into::into);
     let time = sent_at(message);
     // Lambda adds these to an asynchronous event. SQS adds the queue that it came from.
     let error =

@@ -41,9 +41,11 @@ async fn read(
     let get = client.get_shard_iterator().stream_arn(arn).shard_id(shard_id);
     let start = (from == ShardIteratorType::AtSequenceNumber).then(|| start.0.clone());
     let get = get.shard_iterator_type(from).set_sequence_number(start);
-    let (mut iterator, mut empty_pages) = (own_call!(arn, get).await?.shard_iterator, 0);
+    let mut iterator = own_call!(arn, get).await?.shard_iterator;
+    let mut empty_pages = 0;
     while let Some(next) = iterator {
-        let ((account, options), raw) = (Account::open(arn, timed(None)), RawBody::default());
+        let (account, options) = Account::open(arn, timed(None));
+        let raw = RawBody::default();
         let get = client.get_records().shard_iterator(next).customize().interceptor(options);
         let sent = Box::pin(get.interceptor(raw.clone()).send()).await;
         let page = sent.map_err(|failure| account.sdk_error(failure))?;

@@ -116,8 +116,8 @@ impl<'a> Failure<'a> {
     fn draft(&self) -> Draft {
         let Context { condition, function_arn, approximate_invoke_count, .. } =
             &self.request_context;
-        let (function, attempts) =
-            (function_arn.clone().unwrap_or_default(), approximate_invoke_count.unwrap_or(1));
+        let function = function_arn.clone().unwrap_or_default();
+        let attempts = approximate_invoke_count.unwrap_or(1);
         let text = |member: &str| self.response_payload[member].as_str();
         Draft {
             reason: snake_case(condition),

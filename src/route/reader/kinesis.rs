@@ -17,7 +17,8 @@ pub(super) async fn records(client: &Client, range: &Range) -> Result<Vec<Value>
     let get = get
         .shard_iterator_type(ShardIteratorType::AtSequenceNumber)
         .starting_sequence_number(&start.0);
-    let (mut iterator, mut found) = (own_call!(arn, get).await?.shard_iterator, Vec::new());
+    let mut iterator = own_call!(arn, get).await?.shard_iterator;
+    let mut found = Vec::new();
     while let Some(next) = iterator {
         let page =
             own_call!(arn, client.get_records().stream_arn(arn).shard_iterator(next).limit(1000))

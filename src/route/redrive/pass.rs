@@ -51,8 +51,8 @@ struct State {
 
 impl<'a> Pass<'a> {
     pub fn new(setup: &'a RedriveBuilder) -> Self {
-        let (summary, quota) =
-            (Summary::default(), setup.rate.quota(now()).filter(|_| !setup.dry_run));
+        let summary = Summary::default();
+        let quota = setup.rate.quota(now()).filter(|_| !setup.dry_run);
         for ids in &mut *lock(&setup.ids) {
             ids.retain(|_, once| once.get() == Some(&Some(Fate::Done)));
         }
@@ -137,7 +137,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn finish(&self) -> Result<Summary, RedriveError> {
-        let (stopped, mut state) = (self.is_stopped(), lock(&self.state));
+        let stopped = self.is_stopped();
+        let mut state = lock(&self.state);
         let summary = Summary { stopped, ..state.summary.clone() };
         match state.error.take() {
             Some(error) => Err(RedriveError { summary, error: Box::new(error) }),
@@ -160,7 +161,8 @@ impl<'a> Pass<'a> {
         if self.setup.dry_run {
             return self.turn().await.map(|()| Fate::WouldSend);
         }
-        let (once, mut first) = (self.once(envelope.id()), false);
+        let once = self.once(envelope.id());
+        let mut first = false;
         let send_back = || {
             first = true;
             self.send_back(envelope)
@@ -201,7 +203,8 @@ impl<'a> Pass<'a> {
         };
         self.turn().await?;
         let mut request = envelope.to_request(payload);
-        (request.options.redriven, request.options.waits_for_breaker) = (true, true);
+        request.options.redriven = true;
+        request.options.waits_for_breaker = true;
         // Unless the invoker names a version, a payload returns to the one it was meant for.
         let own = envelope
             .qualifier()
@@ -275,7 +278,8 @@ impl<'a> Pass<'a> {
 }
 
 fn is_same_function(a: &str, b: &str) -> bool {
-    let ((account_a, name_a), (account_b, name_b)) = (split("Lambda", a), split("Lambda", b));
+    let (account_a, name_a) = split("Lambda", a);
+    let (account_b, name_b) = split("Lambda", b);
     let [region_a, region_b] = [a, b].map(|name| name.strip_prefix("arn:")?.split(':').nth(2));
     name_a == name_b
         && region_a.zip(region_b).is_none_or(|(a, b)| a == b)

@@ -25,7 +25,8 @@ impl Sink for LambdaSink {
     }
 
     async fn send(&self, parcel: Parcel<'_>) -> Result<(), SinkError> {
-        let (request, options) = (Request::new(parcel.body.to_owned()), timed(parcel.deadline));
+        let request = Request::new(parcel.body.to_owned());
+        let options = timed(parcel.deadline);
         self.0.invoke(Request { options, ..request }.repeatable(true)).await?;
         Ok(())
     }

@@ -121,9 +121,10 @@ impl Channel {
         envelope: &Envelope,
         deadline: Option<Instant>,
     ) -> Result<(), Error<AwsError>> {
-        let (limit, failure) = (self.max_size, |kind: ErrorKind, sent| {
+        let limit = self.max_size;
+        let failure = |kind: ErrorKind, sent| {
             Error::new(Self::NAME.into(), kind.into(), u32::from(sent), sent)
-        });
+        };
         let fits = |size| match size > limit {
             true => Err(AwsError::TooLarge { size, limit }.before_sending(Self::NAME)),
             false => Ok(()),

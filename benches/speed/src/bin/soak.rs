@@ -69,7 +69,8 @@ async fn main() {
         .build()
         .unwrap();
     let callers = (0..CALLERS).map(|_| tokio::spawn(caller(world, router.clone())));
-    let (callers, mut memory) = (futures_util::future::try_join_all(callers), Vec::new());
+    let callers = futures_util::future::try_join_all(callers);
+    let mut memory = Vec::new();
     for tenth in 1..=10 {
         while world.sent.load(Relaxed) < calls / 10 * tenth {
             sleep(Duration::from_millis(50)).await;
@@ -78,7 +79,8 @@ async fn main() {
     }
     callers.await.unwrap();
 
-    let (stats, ends) = (invoker.guard().unwrap().stats(), &world.ends);
+    let stats = invoker.guard().unwrap().stats();
+    let ends = &world.ends;
     println!("{calls} sends in {:.0?}", world.begun.elapsed());
     println!("Invoked, diverted, handed back, dropped: {ends:?}\n{stats:?}");
     println!("Resident MiB after each tenth: {memory:.1?}");

@@ -11,7 +11,8 @@ fn main() {
     let count = std::env::args().nth(1).unwrap().parse().unwrap();
     let each = |begun: Instant, calls: usize| begun.elapsed().as_nanos() as f64 / calls as f64;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let (_entered, begun) = (runtime.enter(), Instant::now());
+    let _entered = runtime.enter();
+    let begun = Instant::now();
     let (guard, mut calls) = queue::fill(count);
     let join = each(begun, count);
 

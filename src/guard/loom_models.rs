@@ -15,7 +15,8 @@ use sideline::{Builder, ErrorKind, Guard, Priority, SharedBudget, Throttle, Verd
 fn model(check: fn()) {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-    let (_entered, mut model) = (runtime.enter(), loom::model::Builder::new());
+    let _entered = runtime.enter();
+    let mut model = loom::model::Builder::new();
     model.max_branches = 10_000;
     model.check(check);
 }
@@ -120,7 +121,8 @@ fn so_do_guards_that_share_a_budget() {
 
 /// The holder and the first waiter are dropped at once. The slot must reach the second waiter.
 fn pass_on([holder, leaver, stayer]: [&Guard; 3]) {
-    let (holding, leaving) = (Task::started(endless(holder)), Task::started(endless(leaver)));
+    let holding = Task::started(endless(holder));
+    let leaving = Task::started(endless(leaver));
     let staying = Task::started(quick(stayer));
     let threads = [holding, leaving].map(|task| thread::spawn(|| drop(task)));
     staying.wait().unwrap();
@@ -146,7 +148,8 @@ fn and_its_place_in_a_shared_budget() {
 fn a_raised_limit_reaches_a_call_that_is_just_arriving() {
     model(|| {
         let guard = one_slot().build().unwrap();
-        let (_holding, call) = (Task::started(endless(&guard)), quick(&guard));
+        let _holding = Task::started(endless(&guard));
+        let call = quick(&guard);
         let arriving = thread::spawn(|| Task::new(call).run().unwrap());
         guard.set_concurrency(2..=2).unwrap();
         arriving.join().unwrap();
@@ -157,7 +160,8 @@ fn a_raised_limit_reaches_a_call_that_is_just_arriving() {
 fn a_waiter_that_is_pushed_out_hears_of_it() {
     model(|| {
         let guard = one_slot().max_waiting(1).build().unwrap();
-        let (holding, lesser) = (Task::started(endless(&guard)), Task::started(quick(&guard)));
+        let holding = Task::started(endless(&guard));
+        let lesser = Task::started(quick(&guard));
         let urgent = guard.call(|| ready(Ok::<_, ()>(()))).priority(Priority::Critical);
         let threads =
             [thread::spawn(|| drop(holding)), thread::spawn(|| Task::new(urgent).run().unwrap())];
@@ -171,8 +175,8 @@ fn a_waiter_that_is_pushed_out_hears_of_it() {
 fn a_throttled_call_gets_the_slot_that_is_left() {
     model(|| {
         let guard = one_slot().concurrency(1..=2).build().unwrap();
-        let (holding, mut results) =
-            (Task::started(endless(&guard)), [Err(()), Ok(())].into_iter());
+        let holding = Task::started(endless(&guard));
+        let mut results = [Err(()), Ok(())].into_iter();
         // It takes four throttles to start a limit. These three are dropped while they back off.
         for _ in 0..3 {
             let call = guard.call(|| ready(Err::<(), _>(())));
