@@ -1,6 +1,7 @@
 //! CloudWatch's `GetMetricData` and `ListMetrics`, over the metrics of the Lambda model.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
@@ -8,13 +9,13 @@ use ciborium::tag::Required;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::capacity::Capacity;
-use super::meter::Minute;
-use super::wire;
+use super::lambda::capacity::Capacity;
+use super::lambda::metrics::MinuteMetrics;
+use super::protocol;
 
 const MAX_QUERIES: usize = 500;
 const MAX_POINTS: usize = 100_800;
-const METRICS_A_PAGE: usize = 500;
+const METRICS_PER_PAGE: usize = 500;
 const DAY: u64 = 86_400;
 
 /// CBOR's tag for seconds since 1970.
@@ -60,7 +61,7 @@ pub(super) fn serve(
     request: &HttpRequest,
     now: SystemTime,
 ) -> HttpResponse {
-    let input = ciborium::from_reader::<Input, _>(wire::body(request)).ok();
+    let input = ciborium::from_reader::<Input, _>(protocol::body(request)).ok();
     let Some(input) = input.filter(|input| input.metric_data_queries.len() <= MAX_QUERIES) else {
         return cbor(
             400,
@@ -71,43 +72,29 @@ pub(super) fn serve(
     match (operation, input.start_time, input.end_time) {
         ("GetMetricData", Some(start), Some(end)) => {
             let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-            cbor(
-                200,
-                metric_data(
-                    lambda,
-                    &input.metric_data_queries,
-                    start.0 as u64,
-                    end.0 as u64,
-                    now,
-                    skip,
-                ),
-            )
+            let span = start.0 as u64..end.0 as u64;
+            cbor(200, metric_data(lambda, &input.metric_data_queries, span, now, skip))
         }
-        ("ListMetrics", ..) => {
-            let names = Vec::from_iter(
-                lambda
-                    .functions
-                    .iter()
-                    .filter(|(_, slots)| !slots.meter.is_empty())
-                    .map(|(name, _)| name),
-            );
-            let metric =
-                |name| json!({ "Dimensions": [{ "Name": "FunctionName", "Value": name }] });
-            let metrics: Vec<_> =
-                names.iter().skip(skip).take(METRICS_A_PAGE).map(metric).collect();
-            let next = Some(skip + METRICS_A_PAGE).filter(|next| *next < names.len());
-            cbor(200, json!({ "Metrics": metrics, "NextToken": next.map(|next| next.to_string()) }))
-        }
+        ("ListMetrics", ..) => cbor(200, list_metrics(lambda, skip)),
         _ => cbor(400, json!({ "__type": "NotModelled", "message": operation })),
     }
+}
+
+fn list_metrics(lambda: &Capacity, skip: usize) -> serde_json::Value {
+    let with_metrics = lambda.functions.iter().filter(|(_, function)| !function.metrics.is_empty());
+    let names: Vec<_> = with_metrics.map(|(name, _)| name).collect();
+    let metric = |name| json!({ "Dimensions": [{ "Name": "FunctionName", "Value": name }] });
+    let metrics: Vec<_> = names.iter().skip(skip).take(METRICS_PER_PAGE).map(metric).collect();
+    let next = skip + METRICS_PER_PAGE;
+    let next_token = (next < names.len()).then(|| next.to_string());
+    json!({ "Metrics": metrics, "NextToken": next_token })
 }
 
 /// A page holds the points after the first `skip`, series by series and newest first.
 fn metric_data<'a>(
     lambda: &Capacity,
     queries: &'a [Query],
-    start: u64,
-    end: u64,
+    Range { start, end }: Range<u64>,
     now: u64,
     skip: usize,
 ) -> Page<'a> {
@@ -126,21 +113,26 @@ fn metric_data<'a>(
     for Query { id, metric_stat: stat } in queries {
         let period =
             stat["Period"].as_u64().filter(|period| *period > 0 && period % resolution == 0);
-        let mut periods: BTreeMap<u64, Vec<Minute>> = BTreeMap::new();
+        let mut periods: BTreeMap<u64, Vec<MinuteMetrics>> = BTreeMap::new();
         let function = stat["Metric"]["Dimensions"][0]["Value"].as_str();
-        if let Some(meter) =
-            function.map_or(Some(&lambda.meter), |name| Some(&lambda.functions.get(name)?.meter))
+        let by_minute = match function {
+            Some(name) => lambda.functions.get(name).map(|function| &function.metrics),
+            None => Some(&lambda.metrics),
+        };
+        if let Some(by_minute) = by_minute
+            && let Some(period) = period
         {
-            for (minute, metrics) in meter.range(start / 60..end.max(start).div_ceil(60)) {
-                let from = period.map(|period| minute * 60 - (minute * 60 - start) % period);
-                from.into_iter().for_each(|from| periods.entry(from).or_default().push(*metrics));
+            for (minute, metrics) in by_minute.range(start / 60..end.max(start).div_ceil(60)) {
+                let time = minute * 60;
+                let period_start = time - (time - start) % period;
+                periods.entry(period_start).or_default().push(*metrics);
             }
         }
         let name = stat["Metric"]["MetricName"].as_str().unwrap_or_default();
         let points: Vec<_> = periods
             .iter()
             .rev()
-            .filter_map(|(from, minutes)| Some((Required(*from as f64), value(name, minutes)?)))
+            .filter_map(|(from, minutes)| Some((Required(*from as f64), statistic(name, minutes)?)))
             .collect();
         let first = position;
         let last = position + points.len();
@@ -163,11 +155,11 @@ fn metric_data<'a>(
 }
 
 /// Each metric has one statistic here, which is the one that AWS advises for it.
-fn value(metric: &str, minutes: &[Minute]) -> Option<f64> {
-    let sum = |field: fn(&Minute) -> u32| {
+fn statistic(metric: &str, minutes: &[MinuteMetrics]) -> Option<f64> {
+    let sum = |field: fn(&MinuteMetrics) -> u32| {
         minutes.iter().map(|minute| f64::from(field(minute))).sum::<f64>()
     };
-    let max = |field: fn(&Minute) -> u32| minutes.iter().map(field).max().map(f64::from);
+    let max = |field: fn(&MinuteMetrics) -> u32| minutes.iter().map(field).max().map(f64::from);
     let invocations = sum(|minute| minute.invocations);
     let value = match metric {
         "Invocations" => invocations,
@@ -182,14 +174,15 @@ fn value(metric: &str, minutes: &[Minute]) -> Option<f64> {
         "ClaimedAccountConcurrency" => max(|minute| minute.claimed)?,
         _ => return None,
     };
-    (value > 0.0 || (invocations > 0.0 && matches!(metric, "Errors" | "Throttles")))
-        .then_some(value)
+    // Lambda reports a zero only for these two, and only in a period with invocations.
+    let reports_zero = invocations > 0.0 && matches!(metric, "Errors" | "Throttles");
+    (value > 0.0 || reports_zero).then_some(value)
 }
 
 fn cbor(status: u16, output: impl Serialize) -> HttpResponse {
     let mut body = Vec::new();
     let status = ciborium::into_writer(&output, &mut body).map_or(500, |()| status);
-    let mut response = wire::response(status, body);
+    let mut response = protocol::response(status, body);
     response.headers_mut().insert("smithy-protocol", "rpc-v2-cbor");
     response
 }

@@ -1,4 +1,4 @@
-//! A DynamoDB table, with its capacity, hot partitions and leftovers.
+//! A DynamoDB table, with its capacity, hot partitions and unprocessed batch entries.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use serde_json::{Value, json};
 
-use super::tokens::Tokens;
-use super::wire::{self, Answer, Rejection, check, reject};
-use super::{Faults, Registry};
+use super::address;
+use super::faults::Faults;
+use super::protocol::{self, HttpResult, Rejection, check, reject};
+use super::registry::Registry;
+use super::token_bucket::TokenBucket;
 use crate::aws::dynamodb_wire::only_table;
 use crate::aws::target::split;
 use crate::guard::{lock, now};
@@ -33,20 +35,35 @@ enum Access {
     Write,
 }
 
+/// Items a second.
+struct Throughput {
+    reads: u32,
+    writes: u32,
+}
+
+impl Throughput {
+    fn rate(&self, access: Access) -> f64 {
+        match access {
+            Access::Read => self.reads.into(),
+            Access::Write => self.writes.into(),
+        }
+    }
+}
+
 struct State {
     key_names: Vec<String>,
     items: BTreeMap<String, Value>,
-    /// Reads and writes a second, for the table and for each partition key.
-    capacity: [f64; 2],
-    key_capacity: [f64; 2],
+    capacity: Throughput,
+    /// The capacity of each partition key.
+    key_capacity: Throughput,
     /// By partition key, or `None` for the table.
-    tokens: HashMap<(Option<String>, Access), Tokens>,
+    tokens: HashMap<(Option<String>, Access), TokenBucket>,
     transactions: HashSet<String>,
     writes: u64,
 }
 
 /// One read or write of one item.
-struct Step<'a> {
+struct ItemOperation<'a> {
     key: String,
     partition: String,
     access: Access,
@@ -64,13 +81,13 @@ impl Table {
 
     /// Sets the items a second that the table can read and write. The default is 40,000 of each.
     pub fn capacity(&self, reads: u32, writes: u32) -> &Self {
-        lock(&self.0.state).capacity = [reads, writes].map(f64::from);
+        lock(&self.0.state).capacity = Throughput { reads, writes };
         self
     }
 
     /// Sets the same for each partition key. The defaults are 3,000 and 1,000.
     pub fn key_capacity(&self, reads: u32, writes: u32) -> &Self {
-        lock(&self.0.state).key_capacity = [reads, writes].map(f64::from);
+        lock(&self.0.state).key_capacity = Throughput { reads, writes };
         self
     }
 
@@ -98,8 +115,8 @@ impl Table {
         let state = State {
             key_names: vec!["id".into()],
             items: BTreeMap::new(),
-            capacity: [40_000.0; 2],
-            key_capacity: [3000.0, 1000.0],
+            capacity: Throughput { reads: 40_000, writes: 40_000 },
+            key_capacity: Throughput { reads: 3000, writes: 1000 },
             tokens: HashMap::new(),
             transactions: HashSet::new(),
             writes: 0,
@@ -121,40 +138,47 @@ impl Table {
         let batch = &input["RequestItems"][table];
         let output = match operation {
             "GetItem" | "PutItem" | "UpdateItem" | "DeleteItem" => {
-                let step = state.step(operation, input)?;
-                let holds = holds(input, state.items.get(&step.key));
-                check(holds, "ConditionalCheckFailedException", "the condition is not met")?;
-                state.admit(&step).map(|()| json!({ "Item": state.apply(&step) }))
+                let op = state.parse_operation(operation, input)?;
+                let is_met = meets_condition(input, state.items.get(&op.key));
+                check(is_met, "ConditionalCheckFailedException", "the condition is not met")?;
+                state.admit(&op).map(|()| json!({ "Item": state.apply(&op) }))
             }
-            "BatchWriteItem" => state.batch(list(batch), 25)?.map(|(_, left)| {
-                let left = if left.is_empty() { json!({}) } else { json!({ table: left }) };
-                json!({ "UnprocessedItems": left })
-            }),
+            "BatchWriteItem" => {
+                state.batch(list(batch), 25)?.map(|BatchOutput { unprocessed, .. }| {
+                    let unprocessed = if unprocessed.is_empty() {
+                        json!({})
+                    } else {
+                        json!({ table: unprocessed })
+                    };
+                    json!({ "UnprocessedItems": unprocessed })
+                })
+            }
             "BatchGetItem" => {
                 let gets: Vec<_> = list(&batch["Keys"])
                     .iter()
                     .map(|key| json!({ "Get": { "Key": key } }))
                     .collect();
-                state.batch(&gets, 100)?.map(|(found, left)| {
-                    let keys: Vec<_> = left.iter().map(|get| &get["Get"]["Key"]).collect();
-                    let left = if keys.is_empty() {
+                state.batch(&gets, 100)?.map(|BatchOutput { found, unprocessed }| {
+                    let keys: Vec<_> = unprocessed.iter().map(|get| &get["Get"]["Key"]).collect();
+                    let unprocessed = if keys.is_empty() {
                         json!({})
                     } else {
                         json!({ table: { "Keys": keys } })
                     };
-                    json!({ "Responses": { table: found }, "UnprocessedKeys": left })
+                    json!({ "Responses": { table: found }, "UnprocessedKeys": unprocessed })
                 })
             }
             "TransactWriteItems" => return state.transact(input),
-            _ => return Ok(wire::not_modelled(operation)),
+            _ => return Ok(protocol::not_modelled(operation)),
         };
-        Ok(output.map_or_else(|reason| self.throttle(&reason), |output| wire::respond(Ok(output))))
+        Ok(output
+            .map_or_else(|reason| self.throttle(&reason), |output| protocol::respond(Ok(output))))
     }
 
     fn throttle(&self, reason: &str) -> HttpResponse {
-        let resource = wire::arn("dynamodb", &format!("table/{}", self.0.name));
+        let resource = address::arn("dynamodb", &format!("table/{}", self.0.name));
         let body = json!({ "ThrottlingReasons": [{ "reason": reason, "resource": resource }] });
-        wire::error_with(400, "ProvisionedThroughputExceededException", body)
+        protocol::error_with(400, "ProvisionedThroughputExceededException", body)
     }
 }
 
@@ -164,12 +188,22 @@ impl fmt::Debug for Table {
     }
 }
 
-/// The items that a batch found and the entries that it left, or why it did nothing.
-type Batch<'a> = Result<(Vec<Value>, Vec<&'a Value>), String>;
+/// The result of a batch of which at least one entry was processed.
+struct BatchOutput<'a> {
+    found: Vec<Value>,
+    unprocessed: Vec<&'a Value>,
+}
+
+/// The reason that DynamoDB gives for a throttle.
+type ThrottleReason = String;
 
 impl State {
     /// `action` is an operation, or the name of a batch's or a transaction's entry.
-    fn step<'a>(&self, action: &str, input: &'a Value) -> Result<Step<'a>, Rejection> {
+    fn parse_operation<'a>(
+        &self,
+        action: &str,
+        input: &'a Value,
+    ) -> Result<ItemOperation<'a>, Rejection> {
         let item = input.get("Item");
         let attributes = item.unwrap_or(&input["Key"]);
         let parts = self.key_names.iter().map(|name| attributes.get(name).map(Value::to_string));
@@ -179,7 +213,7 @@ impl State {
         check(attributes.to_string().len() <= MAX_ITEM, INVALID, "the item is over 400 KB")?;
         let access = if action.starts_with("Get") { Access::Read } else { Access::Write };
         let partition = parts.first().cloned().unwrap_or_default();
-        Ok(Step {
+        Ok(ItemOperation {
             key: parts.concat(),
             partition,
             access,
@@ -188,84 +222,99 @@ impl State {
         })
     }
 
-    fn steps<'a>(&self, entries: &'a [Value], most: usize) -> Result<Vec<Step<'a>>, Rejection> {
-        let step = |entry: &'a Value| {
+    fn parse_entries<'a>(
+        &self,
+        entries: &'a [Value],
+        max_entries: usize,
+    ) -> Result<Vec<ItemOperation<'a>>, Rejection> {
+        let parse = |entry: &'a Value| {
             let action = entry.as_object().and_then(|actions| actions.iter().next());
             let (action, input) = action.ok_or(reject(INVALID, "an entry is empty"))?;
-            self.step(action, input)
+            self.parse_operation(action, input)
         };
-        let steps = entries.iter().map(step).collect::<Result<Vec<_>, _>>()?;
-        let keys: HashSet<_> = steps.iter().map(|step| &step.key).collect();
-        check((1..=most).contains(&steps.len()), INVALID, "too many or too few entries")?;
-        check(keys.len() == steps.len(), INVALID, "the list of item keys contains duplicates")?;
-        Ok(steps)
+        let ops = entries.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let keys: HashSet<_> = ops.iter().map(|op| &op.key).collect();
+        check((1..=max_entries).contains(&ops.len()), INVALID, "too many or too few entries")?;
+        check(keys.len() == ops.len(), INVALID, "the list of item keys contains duplicates")?;
+        Ok(ops)
     }
 
-    /// Takes capacity for a step, or gives the reason for a throttle.
-    fn admit(&mut self, step: &Step<'_>) -> Result<(), String> {
-        let access = step.access;
+    /// Takes capacity for an operation, or gives the reason for a throttle.
+    fn admit(&mut self, op: &ItemOperation<'_>) -> Result<(), ThrottleReason> {
+        let access = op.access;
         let limits = [
-            (None, self.capacity[access as usize], "Provisioned"),
-            (Some(step.partition.clone()), self.key_capacity[access as usize], "KeyRange"),
+            (None, self.capacity.rate(access), "Provisioned"),
+            (Some(op.partition.clone()), self.key_capacity.rate(access), "KeyRange"),
         ];
-        for (whose, rate, kind) in limits.clone() {
-            if !self.tokens.entry((whose, access)).or_default().has(1.0, rate, rate, now()) {
+        for (partition, rate, kind) in limits.clone() {
+            if !self.tokens.entry((partition, access)).or_default().has(1.0, rate, rate, now()) {
                 return Err(format!("Table{access:?}{kind}ThroughputExceeded"));
             }
         }
-        limits
-            .into_iter()
-            .for_each(|(whose, ..)| self.tokens.entry((whose, access)).or_default().take(1.0));
+        for (partition, ..) in limits {
+            self.tokens.entry((partition, access)).or_default().take(1.0);
+        }
         Ok(())
     }
 
-    fn apply(&mut self, step: &Step<'_>) -> Option<Value> {
-        if step.access == Access::Read {
-            return self.items.get(&step.key).cloned();
+    fn apply(&mut self, op: &ItemOperation<'_>) -> Option<Value> {
+        if op.access == Access::Read {
+            return self.items.get(&op.key).cloned();
         }
         self.writes += 1;
-        if let Some(item) = step.item {
-            self.items.insert(step.key.clone(), item.clone());
-        } else if step.deletes {
-            self.items.remove(&step.key);
+        if let Some(item) = op.item {
+            self.items.insert(op.key.clone(), item.clone());
+        } else if op.deletes {
+            self.items.remove(&op.key);
         }
         None
     }
 
-    fn batch<'a>(&mut self, entries: &'a [Value], most: usize) -> Result<Batch<'a>, Rejection> {
+    /// A batch is throttled only if every entry is.
+    fn batch<'a>(
+        &mut self,
+        entries: &'a [Value],
+        max_entries: usize,
+    ) -> Result<Result<BatchOutput<'a>, ThrottleReason>, Rejection> {
         let mut found = Vec::new();
-        let mut left = Vec::new();
+        let mut unprocessed = Vec::new();
         let mut reason = String::new();
-        for (step, entry) in self.steps(entries, most)?.iter().zip(entries) {
-            match self.admit(step) {
-                Ok(()) => found.extend(self.apply(step)),
+        for (op, entry) in self.parse_entries(entries, max_entries)?.iter().zip(entries) {
+            match self.admit(op) {
+                Ok(()) => found.extend(self.apply(op)),
                 Err(throttled) => {
                     reason = throttled;
-                    left.push(entry);
+                    unprocessed.push(entry);
                 }
             }
         }
-        Ok(if left.len() == entries.len() { Err(reason) } else { Ok((found, left)) })
+        Ok(if unprocessed.len() == entries.len() {
+            Err(reason)
+        } else {
+            Ok(BatchOutput { found, unprocessed })
+        })
     }
 
     fn transact(&mut self, input: &Value) -> Result<HttpResponse, Rejection> {
-        let steps = self.steps(list(&input["TransactItems"]), 100)?;
+        let ops = self.parse_entries(list(&input["TransactItems"]), 100)?;
         let token = input["ClientRequestToken"].to_string();
         if !self.transactions.contains(&token) {
-            let code = |step| self.admit(step).map_or("ProvisionedThroughputExceeded", |()| "None");
-            let codes: Vec<_> = steps.iter().map(code).collect();
+            let code = |op| self.admit(op).map_or("ProvisionedThroughputExceeded", |()| "None");
+            let codes: Vec<_> = ops.iter().map(code).collect();
             if codes.iter().any(|code| *code != "None") {
                 let reasons: Vec<_> = codes.iter().map(|code| json!({ "Code": code })).collect();
-                return Ok(wire::error_with(
+                return Ok(protocol::error_with(
                     400,
                     "TransactionCanceledException",
                     json!({ "CancellationReasons": reasons }),
                 ));
             }
-            steps.iter().for_each(|step| drop(self.apply(step)));
+            for op in &ops {
+                self.apply(op);
+            }
             self.transactions.insert(token);
         }
-        Ok(wire::respond(Ok(json!({}))))
+        Ok(protocol::respond(Ok(json!({}))))
     }
 }
 
@@ -273,17 +322,17 @@ pub(super) async fn serve(
     tables: &Registry<Table>,
     operation: &str,
     request: &HttpRequest,
-) -> Answer {
-    let input: Value = wire::input(request).unwrap_or_default();
-    let Some(name) = input["TableName"].as_str().or(only_table(wire::body(request))) else {
-        return Ok(wire::not_modelled("a request for several tables or none"));
+) -> HttpResult {
+    let input: Value = protocol::input(request).unwrap_or_default();
+    let Some(name) = input["TableName"].as_str().or(only_table(protocol::body(request))) else {
+        return Ok(protocol::not_modelled("a request for several tables or none"));
     };
     let Some(table) = tables.get(split("DynamoDB", name).1) else {
         return Ok(reject("ResourceNotFoundException", "there is no such table").into());
     };
     table
         .faults()
-        .around(async { table.serve(operation, name, &input).unwrap_or_else(Into::into) })
+        .apply(async { table.serve(operation, name, &input).unwrap_or_else(Into::into) })
         .await
 }
 
@@ -293,11 +342,12 @@ fn list(value: &Value) -> &[Value] {
 
 /// Whether `item` meets the request's condition. Only `attribute_not_exists(a)` and `a = :b` are
 /// understood, and any other is taken to be met.
-fn holds(input: &Value, item: Option<&Value>) -> bool {
+fn meets_condition(input: &Value, item: Option<&Value>) -> bool {
     let condition = input["ConditionExpression"].as_str().unwrap_or_default();
     let attribute =
         |name: &str| item?.get(input["ExpressionAttributeNames"][name].as_str().unwrap_or(name));
-    match condition.split([' ', '(', ')']).filter(|word| !word.is_empty()).collect::<Vec<_>>()[..] {
+    let words: Vec<_> = condition.split([' ', '(', ')']).filter(|word| !word.is_empty()).collect();
+    match words[..] {
         ["attribute_not_exists", name] => attribute(name).is_none(),
         [name, "=", value] => attribute(name) == Some(&input["ExpressionAttributeValues"][value]),
         _ => true,

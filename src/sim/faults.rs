@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::ConnectorError;
 
-use super::wire::{self, Answer, Rejection};
+use super::protocol::{self, HttpResult, Rejection};
 use crate::guard::lock;
 
 /// Something that goes wrong with one request.
@@ -31,11 +31,19 @@ pub struct Faults(Mutex<Plan>);
 #[derive(Debug)]
 struct Plan {
     next: VecDeque<Fault>,
-    standing: Option<(f64, Fault)>,
-    entries: Option<(f64, &'static str)>,
+    per_request: Option<Random<Fault>>,
+    /// The error code for entries of a batch.
+    per_entry: Option<Random<&'static str>>,
     rng: fastrand::Rng,
     requests: u64,
     injected: u64,
+}
+
+/// A fault that happens with some probability.
+#[derive(Clone, Copy, Debug)]
+struct Random<T> {
+    probability: f64,
+    fault: T,
 }
 
 impl Faults {
@@ -47,14 +55,14 @@ impl Faults {
 
     /// From now on each request meets `fault` with a probability of `share`, where 1.0 is always.
     pub fn share(&self, share: f64, fault: Fault) -> &Self {
-        lock(&self.0).standing = Some((share, fault));
+        lock(&self.0).per_request = Some(Random { probability: share, fault });
         self
     }
 
     /// From now on each entry of a batch fails with `code`, inside a 200, with a probability of
     /// `share`.
     pub fn entries(&self, share: f64, code: &'static str) -> &Self {
-        lock(&self.0).entries = Some((share, code));
+        lock(&self.0).per_entry = Some(Random { probability: share, fault: code });
         self
     }
 
@@ -62,8 +70,8 @@ impl Faults {
     pub fn clear(&self) -> &Self {
         let mut plan = lock(&self.0);
         plan.next = VecDeque::new();
-        plan.standing = None;
-        plan.entries = None;
+        plan.per_request = None;
+        plan.per_entry = None;
         self
     }
 
@@ -77,8 +85,8 @@ impl Faults {
         let rng = fastrand::Rng::with_seed(0);
         Self(Mutex::new(Plan {
             next,
-            standing: None,
-            entries: None,
+            per_request: None,
+            per_entry: None,
             rng,
             requests: 0,
             injected: 0,
@@ -89,20 +97,23 @@ impl Faults {
         lock(&self.0).requests
     }
 
-    pub(super) fn entry(&self) -> Result<(), Rejection> {
+    /// Fails if this entry of a batch meets a fault.
+    pub(super) fn check_entry(&self) -> Result<(), Rejection> {
         let plan = &mut *lock(&self.0);
-        let fault = plan.entries.filter(|(share, _)| plan.rng.f64() < *share);
-        plan.injected += u64::from(fault.is_some());
-        fault.map_or(Ok(()), |(_, code)| Err(wire::reject(code, "injected fault")))
+        let Some(code) = plan.per_entry.and_then(|random| random.draw(&mut plan.rng)) else {
+            return Ok(());
+        };
+        plan.injected += 1;
+        Err(protocol::reject(code, "injected fault"))
     }
 
     /// Serves one request with `work`, unless a fault gets in the way.
-    pub(super) async fn around(&self, work: impl Future<Output = HttpResponse>) -> Answer {
+    pub(super) async fn apply(&self, work: impl Future<Output = HttpResponse>) -> HttpResult {
         let broken = |kind| Err(ConnectorError::io(io::Error::from(kind).into()));
         let fault = lock(&self.0).draw();
         match fault {
             None => Ok(work.await),
-            Some(Fault::Error(status, code)) => Ok(wire::error(status, code, "injected fault")),
+            Some(Fault::Error(status, code)) => Ok(protocol::error(status, code, "injected fault")),
             Some(Fault::Refused) => broken(io::ErrorKind::ConnectionRefused),
             Some(Fault::LostReply) => {
                 work.await;
@@ -118,10 +129,16 @@ impl Faults {
 
 impl Plan {
     fn draw(&mut self) -> Option<Fault> {
-        let standing = self.standing.filter(|(share, _)| self.rng.f64() < *share);
-        let fault = self.next.pop_front().or(standing.map(|(_, fault)| fault));
+        let random = self.per_request.and_then(|random| random.draw(&mut self.rng));
+        let fault = self.next.pop_front().or(random);
         self.requests += 1;
         self.injected += u64::from(fault.is_some());
         fault
+    }
+}
+
+impl<T> Random<T> {
+    fn draw(self, rng: &mut fastrand::Rng) -> Option<T> {
+        (rng.f64() < self.probability).then_some(self.fault)
     }
 }

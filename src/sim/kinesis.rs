@@ -12,16 +12,18 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tokens::Tokens;
-use super::wire::{self, Answer, Output, Rejection, check, reject};
-use super::{Faults, Registry};
+use super::address;
+use super::faults::Faults;
+use super::protocol::{self, HttpResult, Output, Rejection, check, reject};
+use super::registry::Registry;
+use super::token_bucket::TokenBucket;
 use crate::aws::target::split;
 use crate::guard::{lock, now};
 
 const MIB: usize = 1024 * 1024;
 const MAX_BATCH: usize = 500;
-const RECORDS_A_SECOND: f64 = 1000.0;
-const READS_A_SECOND: f64 = 5.0;
+const RECORDS_PER_SECOND: f64 = 1000.0;
+const READS_PER_SECOND: f64 = 5.0;
 const RETENTION: Duration = Duration::from_secs(24 * 3600);
 const ITERATOR_LIFE: Duration = Duration::from_secs(300);
 
@@ -43,12 +45,13 @@ struct Shared {
 
 #[derive(Default)]
 struct Shard {
-    /// The first has the sequence number `expired`.
+    /// Oldest first. Sequence numbers count from zero, so the first here has the number `expired`.
     records: VecDeque<Record>,
+    /// How many records have passed the retention period and been dropped.
     expired: usize,
-    writes: Tokens,
-    bytes: Tokens,
-    reads: Tokens,
+    writes: TokenBucket,
+    bytes: TokenBucket,
+    reads: TokenBucket,
 }
 
 struct Record {
@@ -114,7 +117,7 @@ impl Stream {
 
     /// Each shard's id, and its records as Lambda delivers them.
     pub(super) fn as_events(&self) -> Vec<(String, Vec<Value>)> {
-        let arn = wire::arn("kinesis", &format!("stream/{}", self.0.name));
+        let arn = address::arn("kinesis", &format!("stream/{}", self.0.name));
         let event = |(sequence, record): (usize, &Record)| {
             let sequence = sequence.to_string();
             let data = BASE64_STANDARD.encode(&record.data);
@@ -133,29 +136,30 @@ impl Stream {
     fn serve(&self, operation: &str, input: &Input) -> HttpResponse {
         let shards = &mut *lock(&self.0.shards);
         shards.iter_mut().for_each(Shard::expire);
-        wire::respond(match operation {
+        protocol::respond(match operation {
             "PutRecord" => decode(input).and_then(|data| put(shards, &input.partition_key, data)),
-            "PutRecords" => self.put_all(shards, &input.records),
+            "PutRecords" => self.put_records(shards, &input.records),
             "ListShards" => {
                 let ids = (0..shards.len()).map(|n| json!({ "ShardId": shard_id(n) }));
                 Ok(json!({ "Shards": ids.collect::<Vec<_>>() }))
             }
-            "GetShardIterator" => self.start(shards, input),
-            "GetRecords" => self.read(shards, input),
-            _ => return wire::not_modelled(operation),
+            "GetShardIterator" => self.get_shard_iterator(shards, input),
+            "GetRecords" => self.get_records(shards, input),
+            _ => return protocol::not_modelled(operation),
         })
     }
 
-    fn put_all(&self, shards: &mut [Shard], records: &[Input]) -> Output {
+    fn put_records(&self, shards: &mut [Shard], records: &[Input]) -> Output {
         let data = records.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
         let bytes: usize =
             data.iter().zip(records).map(|(data, r)| data.len() + r.partition_key.len()).sum();
         check((1..=MAX_BATCH).contains(&records.len()), INVALID, "a batch has 1 to 500 records")?;
         check(bytes <= 10 * MIB, "InvalidArgumentException", "the batch is over 10 MiB")?;
         let result = |(data, record): (_, &Input)| {
-            let put = self.faults().entry().and_then(|()| put(shards, &record.partition_key, data));
+            let put =
+                self.faults().check_entry().and_then(|()| put(shards, &record.partition_key, data));
             put.unwrap_or_else(
-                |Rejection(code, message)| json!({ "ErrorCode": code, "ErrorMessage": message }),
+                |Rejection { code, message }| json!({ "ErrorCode": code, "ErrorMessage": message }),
             )
         };
         let results: Vec<_> = data.into_iter().zip(records).map(result).collect();
@@ -163,7 +167,7 @@ impl Stream {
         Ok(json!({ "FailedRecordCount": failed, "Records": results }))
     }
 
-    fn start(&self, shards: &[Shard], input: &Input) -> Output {
+    fn get_shard_iterator(&self, shards: &[Shard], input: &Input) -> Output {
         let number = (0..shards.len()).find(|n| shard_id(*n) == input.shard_id);
         let number = number.ok_or(reject("ResourceNotFoundException", "there is no such shard"))?;
         let position = match (&*input.shard_iterator_type, input.starting_sequence_number.parse()) {
@@ -176,32 +180,35 @@ impl Stream {
         Ok(json!({ "ShardIterator": self.iterator(number, position) }))
     }
 
-    fn read(&self, shards: &mut [Shard], input: &Input) -> Output {
+    fn get_records(&self, shards: &mut [Shard], input: &Input) -> Output {
+        let invalid = || reject("InvalidArgumentException", "the iterator is invalid");
         let parts: Vec<usize> =
             input.shard_iterator.split('/').skip(1).flat_map(str::parse).collect();
-        let (&[number, position, made], true) = (&parts[..], parts.first() < Some(&shards.len()))
-        else {
-            return Err(reject("InvalidArgumentException", "the iterator is invalid"));
-        };
-        let fresh = self.age() <= made.saturating_add(ITERATOR_LIFE.as_millis() as usize);
-        check(fresh, "ExpiredIteratorException", "the iterator has expired")?;
-        let shard = &mut shards[number];
-        check(
-            shard.reads.has(1.0, READS_A_SECOND, READS_A_SECOND, now()),
-            THROTTLED,
-            "rate exceeded for shard",
-        )?;
+        let [number, position, issued_at] = parts[..] else { return Err(invalid()) };
+        let shard = shards.get_mut(number).ok_or_else(invalid)?;
+        let expires_at = issued_at.saturating_add(ITERATOR_LIFE.as_millis() as usize);
+        check(self.age_ms() <= expires_at, "ExpiredIteratorException", "the iterator has expired")?;
+        let has_room = shard.reads.has(1.0, READS_PER_SECOND, READS_PER_SECOND, now());
+        check(has_room, THROTTLED, "rate exceeded for shard")?;
         shard.reads.take(1.0);
 
         let first = position.max(shard.expired);
         let mut bytes = 0;
-        let records = (first..).zip(shard.records.iter().skip(first - shard.expired));
-        let records = records.take(input.limit.unwrap_or(10_000)).map_while(|(sequence, Record { at, key, data })| {
-            bytes += data.len();
-            let record = || json!({ "SequenceNumber": sequence.to_string(), "PartitionKey": key, "ApproximateArrivalTimestamp": self.0.epoch + (*at - self.0.created).as_secs_f64(), "Data": BASE64_STANDARD.encode(data) });
-            (bytes <= 10 * MIB).then(record)
-        });
-        let records: Vec<_> = records.collect();
+        let mut records = Vec::new();
+        let unread = shard.records.iter().skip(first - shard.expired);
+        for (sequence, record) in (first..).zip(unread).take(input.limit.unwrap_or(10_000)) {
+            bytes += record.data.len();
+            if bytes > 10 * MIB {
+                break;
+            }
+            let arrival = self.0.epoch + (record.at - self.0.created).as_secs_f64();
+            records.push(json!({
+                "SequenceNumber": sequence.to_string(),
+                "PartitionKey": record.key,
+                "ApproximateArrivalTimestamp": arrival,
+                "Data": BASE64_STANDARD.encode(&record.data),
+            }));
+        }
         let next = first + records.len();
         let behind = shard
             .records
@@ -214,11 +221,10 @@ impl Stream {
     }
 
     fn iterator(&self, shard: usize, position: usize) -> String {
-        format!("{}/{shard}/{position}/{}", self.0.name, self.age())
+        format!("{}/{shard}/{position}/{}", self.0.name, self.age_ms())
     }
 
-    /// Milliseconds.
-    fn age(&self) -> usize {
+    fn age_ms(&self) -> usize {
         (now() - self.0.created).as_millis() as usize
     }
 }
@@ -245,15 +251,15 @@ pub(super) async fn serve(
     streams: &Registry<Stream>,
     operation: &str,
     request: &HttpRequest,
-) -> Answer {
-    let input: Input = match wire::input(request) {
+) -> HttpResult {
+    let input: Input = match protocol::input(request) {
         Ok(input) => input,
         Err(rejection) => return Ok(rejection.into()),
     };
     let from_iterator = input.shard_iterator.split('/').next().unwrap_or_default();
     let names = [&input.stream_name, split("Kinesis", &input.stream_arn).1, from_iterator];
     match names.into_iter().find_map(|name| streams.get(name)) {
-        Some(stream) => stream.faults().around(async { stream.serve(operation, &input) }).await,
+        Some(stream) => stream.faults().apply(async { stream.serve(operation, &input) }).await,
         None => Ok(reject("ResourceNotFoundException", "there is no such stream").into()),
     }
 }
@@ -278,7 +284,7 @@ fn put(shards: &mut [Shard], key: &str, data: Vec<u8>) -> Result<Value, Rejectio
     let shard = &mut shards[number];
     let size = (data.len() + key.len()) as f64;
     let now = now();
-    let has_room = shard.writes.has(1.0, RECORDS_A_SECOND, RECORDS_A_SECOND, now)
+    let has_room = shard.writes.has(1.0, RECORDS_PER_SECOND, RECORDS_PER_SECOND, now)
         && shard.bytes.has(size, MIB as f64, MIB as f64, now);
     check(has_room, THROTTLED, "rate exceeded for shard")?;
     shard.writes.take(1.0);

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Queue, Stream, wire};
+use super::address;
+use super::kinesis::Stream;
+use super::sqs::{DeadLetterPolicy, Queue};
 
 /// How long an idle queue is left before it is polled again, and a failed stream batch retried.
 const WAIT: Duration = Duration::from_secs(1);
@@ -17,14 +19,13 @@ const WAIT: Duration = Duration::from_secs(1);
 pub struct Mapping {
     batch_size: usize,
     reports_item_failures: bool,
-    /// How often a record is delivered before it goes to this queue.
-    give_up: Option<(u32, Queue)>,
+    dead_letter: Option<DeadLetterPolicy>,
 }
 
 impl Mapping {
     /// A mapping with batches of up to `batch_size`, that ignores partial replies and never gives up.
     pub fn new(batch_size: usize) -> Self {
-        Self { batch_size: batch_size.max(1), reports_item_failures: false, give_up: None }
+        Self { batch_size: batch_size.max(1), reports_item_failures: false, dead_letter: None }
     }
 
     /// Turns on `ReportBatchItemFailures`.
@@ -36,7 +37,8 @@ impl Mapping {
     /// After this many `deliveries`, a message is moved to `queue` as to a dead-letter queue, and a
     /// stream's batch is skipped and a failure record sent there.
     pub fn give_up_after(mut self, deliveries: u32, queue: &Queue) -> Self {
-        self.give_up = Some((deliveries, queue.clone()));
+        self.dead_letter =
+            Some(DeadLetterPolicy { max_deliveries: deliveries, queue: queue.clone() });
         self
     }
 
@@ -47,17 +49,18 @@ impl Mapping {
         mut handler: impl AsyncFnMut(Value) -> Option<Value>,
     ) {
         while !queue.messages().is_empty() {
-            let records = queue.poll(self.batch_size, self.give_up.as_ref());
+            let records = queue.poll(self.batch_size, self.dead_letter.as_ref());
             if records.is_empty() {
                 tokio::time::sleep(WAIT).await;
                 continue;
             }
             let ids: Vec<_> = records.iter().map(|record| record["messageId"].clone()).collect();
             let failed = self.failures(handler(json!({ "Records": records })).await, &ids);
-            ids.iter()
-                .enumerate()
-                .filter(|(n, _)| !failed.contains(n))
-                .for_each(|(_, id)| queue.acknowledge(id));
+            for (position, id) in ids.iter().enumerate() {
+                if !failed.contains(&position) {
+                    queue.acknowledge(id);
+                }
+            }
         }
     }
 
@@ -75,13 +78,13 @@ impl Mapping {
                         .map(|record| record["kinesis"]["sequenceNumber"].clone())
                         .collect();
                     let failed = self.failures(handler(json!({ "Records": batch })).await, &ids);
-                    // The lowest that is reported is the checkpoint.
+                    // Lambda checkpoints at the first failed record, and delivers again from there.
                     let Some(&first) = failed.iter().min() else { break };
                     batch = &batch[first..];
-                    if let Some((_, queue)) =
-                        self.give_up.as_ref().filter(|(most, _)| delivery >= *most)
+                    if let Some(policy) = &self.dead_letter
+                        && delivery >= policy.max_deliveries
                     {
-                        queue.put(failure_record(&shard, batch, delivery).to_string());
+                        policy.queue.put(failure_record(&shard, batch, delivery).to_string());
                         break;
                     }
                     tokio::time::sleep(WAIT).await;
@@ -110,7 +113,7 @@ fn failure_record(shard: &str, batch: &[Value], deliveries: u32) -> Value {
         "version": "1.0",
         "requestContext": {
             "requestId": uuid::Uuid::new_v4().to_string(),
-            "functionArn": wire::arn("lambda", "function:mapped"),
+            "functionArn": address::arn("lambda", "function:mapped"),
             "condition": "RetryAttemptsExhausted",
             "approximateInvokeCount": deliveries,
         },

@@ -8,43 +8,49 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 
-use super::wire::{self, Answer};
-use super::{Faults, Registry};
+use super::faults::Faults;
+use super::protocol::{self, HttpResult};
+use super::registry::Registry;
 use crate::guard::lock;
 
 /// A simulated bucket. Clones share it.
 #[derive(Clone)]
-pub struct Bucket(Arc<(Mutex<BTreeMap<String, Bytes>>, Faults)>);
+pub struct Bucket(Arc<Shared>);
+
+struct Shared {
+    objects: Mutex<BTreeMap<String, Bytes>>,
+    faults: Faults,
+}
 
 impl Bucket {
     /// Every object, by key.
     pub fn objects(&self) -> BTreeMap<String, Bytes> {
-        lock(&self.0.0).clone()
+        lock(&self.0.objects).clone()
     }
 
     /// The faults in front of the bucket.
     pub fn faults(&self) -> &Faults {
-        &self.0.1
+        &self.0.faults
     }
 
     pub(super) fn new() -> Self {
-        Self(Arc::new((Mutex::default(), Faults::new())))
+        Self(Arc::new(Shared { objects: Mutex::default(), faults: Faults::new() }))
     }
 
     fn serve(&self, key: String, request: &HttpRequest) -> HttpResponse {
-        let mut objects = lock(&self.0.0);
+        let mut objects = lock(&self.0.objects);
         match (request.method(), request.body().bytes(), objects.get(&key)) {
             ("PUT", Some(body), _) => {
                 objects.insert(key, Bytes::copy_from_slice(body));
-                wire::response(200, "")
+                protocol::response(200, "")
             }
             ("GET", _, Some(object)) => {
-                let mut response = wire::response(200, object.clone());
+                let mut response = protocol::response(200, object.clone());
                 response.headers_mut().insert("content-length", object.len().to_string());
                 response
             }
             ("GET", _, None) => error("NoSuchKey"),
-            _ => wire::not_modelled("this request to S3"),
+            _ => protocol::not_modelled("this request to S3"),
         }
     }
 }
@@ -55,17 +61,15 @@ impl fmt::Debug for Bucket {
     }
 }
 
-pub(super) async fn serve(buckets: &Registry<Bucket>, request: &HttpRequest) -> Answer {
+pub(super) async fn serve(buckets: &Registry<Bucket>, request: &HttpRequest) -> HttpResult {
     let path = request.uri().split('?').next().unwrap_or_default();
-    let mut parts = path.splitn(5, '/').skip(3);
-    let Some((bucket, key)) = parts.next().and_then(|name| buckets.get(name)).zip(parts.next())
-    else {
-        return Ok(error("NoSuchBucket"));
-    };
+    let parts: Vec<_> = path.splitn(5, '/').collect();
+    let [_scheme, _, _host, name, key] = parts[..] else { return Ok(error("NoSuchBucket")) };
+    let Some(bucket) = buckets.get(name) else { return Ok(error("NoSuchBucket")) };
     let key = percent_decode_str(key).decode_utf8_lossy().into_owned();
-    bucket.faults().around(async { bucket.serve(key, request) }).await
+    bucket.faults().apply(async { bucket.serve(key, request) }).await
 }
 
 fn error(code: &str) -> HttpResponse {
-    wire::response(404, format!("<Error><Code>{code}</Code></Error>"))
+    protocol::response(404, format!("<Error><Code>{code}</Code></Error>"))
 }

@@ -9,8 +9,10 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::wire::{self, Answer, Output, Rejection, check, reject};
-use super::{Faults, Registry};
+use super::address;
+use super::faults::Faults;
+use super::protocol::{self, HttpResult, Output, Rejection, check, reject};
+use super::registry::Registry;
 use crate::guard::{lock, now};
 use crate::policy::after;
 
@@ -22,6 +24,8 @@ const VISIBILITY_TIMEOUT: u64 = 30;
 
 /// How often a long poll looks for messages.
 const POLL_EVERY: Duration = Duration::from_millis(50);
+
+const INVALID: &str = "InvalidParameterValue";
 
 /// A simulated queue. Clones share it.
 #[derive(Clone)]
@@ -38,10 +42,23 @@ struct State {
     max_bytes: usize,
     messages: BTreeMap<u64, Message>,
     sent: u64,
-    /// Each deduplication id, with when it was first seen and the message that it made.
-    seen: HashMap<String, (Instant, u64)>,
+    /// By deduplication id.
+    first_sends: HashMap<String, FirstSend>,
     /// The reply to each receive that had an attempt id.
     replies: HashMap<String, Value>,
+}
+
+/// The message that first used a deduplication id.
+struct FirstSend {
+    at: Instant,
+    message_id: u64,
+}
+
+/// Where a record goes once it has been delivered too often.
+#[derive(Clone, Debug)]
+pub(super) struct DeadLetterPolicy {
+    pub max_deliveries: u32,
+    pub queue: Queue,
 }
 
 struct Message {
@@ -62,7 +79,7 @@ impl Message {
 impl Queue {
     /// The queue's URL.
     pub fn url(&self) -> String {
-        format!("{}/{}/{}", wire::ENDPOINT, wire::ACCOUNT, self.0.name)
+        format!("{}/{}/{}", address::ENDPOINT, address::ACCOUNT, self.0.name)
     }
 
     /// Lowers the queue's `MaximumMessageSize` from 1 MiB.
@@ -89,13 +106,13 @@ impl Queue {
     pub(super) fn new(name: &str) -> Self {
         let fifo = name.ends_with(".fifo");
         let messages = BTreeMap::new();
-        let seen = HashMap::new();
+        let first_sends = HashMap::new();
         let state = Mutex::new(State {
             fifo,
             max_bytes: MAX_BYTES,
             messages,
             sent: 0,
-            seen,
+            first_sends,
             replies: HashMap::new(),
         });
         Self(Arc::new(Shared { name: name.into(), faults: Faults::new(), state }))
@@ -105,19 +122,25 @@ impl Queue {
         self.add(Message::new(body, None, None));
     }
 
-    /// Receives as a mapping does. Messages that have had their deliveries go to the other queue.
-    pub(super) fn poll(&self, most: usize, give_up: Option<&(u32, Self)>) -> Vec<Value> {
-        let arn = wire::arn("sqs", &self.0.name);
-        if let Some((deliveries, other)) = give_up {
-            let is_spent =
-                |_: &u64, m: &mut Message| m.receives >= *deliveries && m.visible_at <= now();
-            let spent: Vec<_> = lock(&self.0.state).messages.extract_if(.., is_spent).collect();
-            spent
-                .into_iter()
-                .for_each(|(_, m)| other.add(Message::new(m.body, m.group, Some(arn.clone()))));
+    /// Receives as a mapping does. Messages with no deliveries left go to the dead-letter queue.
+    pub(super) fn poll(
+        &self,
+        max_messages: usize,
+        dead_letter: Option<&DeadLetterPolicy>,
+    ) -> Vec<Value> {
+        let arn = address::arn("sqs", &self.0.name);
+        if let Some(policy) = dead_letter {
+            let is_exhausted = |_: &u64, message: &mut Message| {
+                message.receives >= policy.max_deliveries && message.visible_at <= now()
+            };
+            let exhausted: Vec<_> =
+                lock(&self.0.state).messages.extract_if(.., is_exhausted).collect();
+            for (_, message) in exhausted {
+                policy.queue.add(Message::new(message.body, message.group, Some(arn.clone())));
+            }
         }
-        let received = lock(&self.0.state)
-            .receive(most, after(now(), Duration::from_secs(VISIBILITY_TIMEOUT)));
+        let hidden_until = after(now(), Duration::from_secs(VISIBILITY_TIMEOUT));
+        let received = lock(&self.0.state).receive(max_messages, hidden_until);
         let record = |message: &Value| {
             json!({
                 "eventSource": "aws:sqs",
@@ -133,7 +156,9 @@ impl Queue {
 
     pub(super) fn acknowledge(&self, id: &Value) {
         let id = id.as_str().and_then(|id| id.parse().ok());
-        lock(&self.0.state).messages.remove(&id.unwrap_or(0));
+        if let Some(id) = id {
+            lock(&self.0.state).messages.remove(&id);
+        }
     }
 
     fn add(&self, message: Message) {
@@ -152,9 +177,9 @@ impl Queue {
             "DeleteMessageBatch" => self.batch(&input.entries, State::delete),
             "ChangeMessageVisibilityBatch" => self.batch(&input.entries, State::change_visibility),
             "ReceiveMessage" => self.receive(&input).await,
-            _ => return wire::not_modelled(operation),
+            _ => return protocol::not_modelled(operation),
         };
-        wire::respond(result)
+        protocol::respond(result)
     }
 
     fn batch(&self, entries: &[Entry], act: fn(&mut State, &Entry) -> Output) -> Output {
@@ -169,23 +194,30 @@ impl Queue {
         let mut successful = Vec::new();
         let mut failed = Vec::new();
         for entry in entries {
-            let injected = self.faults().entry();
+            let injected = self.faults().check_entry();
             match injected.clone().and_then(|()| act(&mut lock(&self.0.state), entry)) {
                 Ok(mut output) => {
                     output["Id"] = entry.id.as_str().into();
                     successful.push(output);
                 }
-                Err(Rejection(code, message)) => failed.push(
-                    json!({ "Id": entry.id, "Code": code, "Message": message, "SenderFault": injected.is_ok() }),
-                ),
+                Err(Rejection { code, message }) => failed.push(json!({
+                    "Id": entry.id,
+                    "Code": code,
+                    "Message": message,
+                    "SenderFault": injected.is_ok(),
+                })),
             }
         }
         Ok(json!({ "Successful": successful, "Failed": failed }))
     }
 
     async fn receive(&self, input: &Input) -> Output {
-        let most = input.max_number_of_messages.unwrap_or(1);
-        check((1..=MAX_BATCH).contains(&most), INVALID, "MaxNumberOfMessages is not 1 to 10")?;
+        let max_messages = input.max_number_of_messages.unwrap_or(1);
+        check(
+            (1..=MAX_BATCH).contains(&max_messages),
+            INVALID,
+            "MaxNumberOfMessages is not 1 to 10",
+        )?;
         check(input.wait_time_seconds <= 20, INVALID, "WaitTimeSeconds is over 20")?;
         let attempt = &input.receive_request_attempt_id;
         if let Some(reply) =
@@ -195,10 +227,12 @@ impl Queue {
         }
         let until = after(now(), Duration::from_secs(input.wait_time_seconds));
         loop {
-            let messages = lock(&self.0.state).receive(most, input.entry.hidden_until()?);
+            let messages = lock(&self.0.state).receive(max_messages, input.entry.hidden_until()?);
             if !messages.is_empty() || now() >= until {
                 let reply = json!({ "Messages": messages });
-                lock(&self.0.state).replies.extend(attempt.clone().map(|id| (id, reply.clone())));
+                if let Some(id) = attempt {
+                    lock(&self.0.state).replies.insert(id.clone(), reply.clone());
+                }
                 return Ok(reply);
             }
             tokio::time::sleep(POLL_EVERY).await;
@@ -216,18 +250,16 @@ pub(super) async fn serve(
     queues: &Registry<Queue>,
     operation: &str,
     request: &HttpRequest,
-) -> Answer {
-    let input: Input = match wire::input(request) {
+) -> HttpResult {
+    let input: Input = match protocol::input(request) {
         Ok(input) => input,
         Err(rejection) => return Ok(rejection.into()),
     };
     match queues.get(input.queue_url.rsplit('/').next().unwrap_or_default()) {
-        Some(queue) => queue.faults().around(queue.serve(operation, input)).await,
+        Some(queue) => queue.faults().apply(queue.serve(operation, input)).await,
         None => Ok(reject("QueueDoesNotExist", "there is no such queue").into()),
     }
 }
-
-const INVALID: &str = "InvalidParameterValue";
 
 /// The members of every operation that is modelled.
 #[derive(Default, Deserialize)]
@@ -267,23 +299,11 @@ impl Entry {
         self.message_body.len() + attributes.sum::<usize>()
     }
 
-    fn hidden_until(&self) -> Result<Instant, Rejection> {
-        let seconds = self.visibility_timeout.unwrap_or(VISIBILITY_TIMEOUT);
-        check(seconds <= 12 * 3600, INVALID, "VisibilityTimeout is over 12 hours")?;
-        Ok(after(now(), Duration::from_secs(seconds)))
-    }
-
-    fn message(&self) -> Result<u64, Rejection> {
-        let id = self.receipt_handle.split('.').next().and_then(|id| id.parse().ok());
-        id.ok_or(reject("ReceiptHandleIsInvalid", "the receipt handle is invalid"))
-    }
-}
-
-impl State {
-    fn send(&mut self, entry: &Entry) -> Output {
-        let Entry { message_body: body, message_attributes: attributes, .. } = entry;
-        let group = &entry.message_group_id;
-        let token = &entry.message_deduplication_id;
+    /// Checks a message to send against SQS's rules and the queue's settings.
+    fn validate(&self, max_bytes: usize, fifo: bool) -> Result<(), Rejection> {
+        let Entry { message_body: body, message_attributes: attributes, .. } = self;
+        let group = &self.message_group_id;
+        let token = &self.message_deduplication_id;
         let mut texts = attributes.values().flat_map(HashMap::values).chain([body]);
         check(!body.is_empty(), "MissingParameter", "the body is empty")?;
         check(texts.clone().all(|text| !text.is_empty()), INVALID, "an attribute is empty")?;
@@ -292,8 +312,8 @@ impl State {
             "InvalidMessageContents",
             "a character is not allowed",
         )?;
-        let too_long = format!("Message must be shorter than {} bytes.", self.max_bytes);
-        check(entry.bytes() <= self.max_bytes, INVALID, too_long)?;
+        let too_long = format!("Message must be shorter than {max_bytes} bytes.");
+        check(self.bytes() <= max_bytes, INVALID, too_long)?;
         check(attributes.len() <= MAX_ATTRIBUTES, INVALID, "over 10 attributes")?;
         check(
             attributes.keys().all(|name| is_attribute_name(name)),
@@ -307,32 +327,61 @@ impl State {
             INVALID,
             "a group or deduplication id is invalid",
         )?;
-        check(!self.fifo || group.is_some(), "MissingParameter", "a FIFO queue needs a group id")?;
+        check(!fifo || group.is_some(), "MissingParameter", "a FIFO queue needs a group id")?;
         check(
-            self.fifo == token.is_some(),
+            fifo == token.is_some(),
             INVALID,
             "FIFO queues, and no others, take a deduplication id",
         )?;
+        Ok(())
+    }
 
+    fn hidden_until(&self) -> Result<Instant, Rejection> {
+        let seconds = self.visibility_timeout.unwrap_or(VISIBILITY_TIMEOUT);
+        check(seconds <= 12 * 3600, INVALID, "VisibilityTimeout is over 12 hours")?;
+        Ok(after(now(), Duration::from_secs(seconds)))
+    }
+
+    fn message_id(&self) -> Result<u64, Rejection> {
+        let id = self.receipt_handle.split('.').next().and_then(|id| id.parse().ok());
+        id.ok_or(reject("ReceiptHandleIsInvalid", "the receipt handle is invalid"))
+    }
+}
+
+impl State {
+    fn send(&mut self, entry: &Entry) -> Output {
+        entry.validate(self.max_bytes, self.fifo)?;
+        let token = &entry.message_deduplication_id;
         let now = now();
-        let earlier = token.as_ref().and_then(|token| self.seen.get(token));
-        if let Some((_, id)) = earlier.filter(|(at, _)| now - *at < DEDUPLICATION_WINDOW) {
-            return Ok(json!({ "MessageId": id.to_string() }));
+        let earlier = token.as_ref().and_then(|token| self.first_sends.get(token));
+        if let Some(earlier) = earlier
+            && now - earlier.at < DEDUPLICATION_WINDOW
+        {
+            return Ok(json!({ "MessageId": earlier.message_id.to_string() }));
         }
         self.sent += 1;
-        self.seen.extend(token.clone().map(|token| (token, (now, self.sent))));
-        self.messages.insert(self.sent, Message::new(body.clone(), group.clone(), None));
+        if let Some(token) = token {
+            self.first_sends.insert(token.clone(), FirstSend { at: now, message_id: self.sent });
+        }
+        let message =
+            Message::new(entry.message_body.clone(), entry.message_group_id.clone(), None);
+        self.messages.insert(self.sent, message);
         Ok(json!({ "MessageId": self.sent.to_string() }))
     }
 
-    fn receive(&mut self, most: usize, hidden_until: Instant) -> Vec<Value> {
+    fn receive(&mut self, max_messages: usize, hidden_until: Instant) -> Vec<Value> {
         let now = now();
         let mut received = Vec::new();
-        let mut locked = HashSet::new();
+        let mut blocked_groups = HashSet::new();
         for (id, message) in &mut self.messages {
             if message.visible_at > now {
-                locked.extend(message.group.as_deref().filter(|_| self.fifo));
-            } else if message.group.as_deref().is_none_or(|group| !locked.contains(group)) {
+                // A FIFO queue holds back the rest of a group while one of its messages is in flight.
+                if self.fifo
+                    && let Some(group) = message.group.as_deref()
+                {
+                    blocked_groups.insert(group);
+                }
+            } else if message.group.as_deref().is_none_or(|group| !blocked_groups.contains(group)) {
                 message.visible_at = hidden_until;
                 message.receives += 1;
                 let mut attributes =
@@ -349,7 +398,7 @@ impl State {
                     "Body": message.body,
                     "Attributes": attributes,
                 }));
-                if received.len() == most {
+                if received.len() == max_messages {
                     break;
                 }
             }
@@ -358,12 +407,12 @@ impl State {
     }
 
     fn delete(&mut self, entry: &Entry) -> Output {
-        self.messages.remove(&entry.message()?);
+        self.messages.remove(&entry.message_id()?);
         Ok(json!({}))
     }
 
     fn change_visibility(&mut self, entry: &Entry) -> Output {
-        let message = self.messages.get_mut(&entry.message()?).filter(|m| m.visible_at > now());
+        let message = self.messages.get_mut(&entry.message_id()?).filter(|m| m.visible_at > now());
         let message =
             message.ok_or(reject("MessageNotInflight", "the message is not in flight"))?;
         message.visible_at = entry.hidden_until()?;

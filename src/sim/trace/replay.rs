@@ -8,7 +8,10 @@ use aws_sdk_lambda::Client;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Aws, Execution, FunctionStats, Trace};
+use super::read::Trace;
+use crate::sim::account::Aws;
+use crate::sim::lambda::execution::Execution;
+use crate::sim::lambda::metrics::FunctionStats;
 use crate::{ErrorKind, Invoker, Settings};
 
 /// What came of a [replay](Trace::replay). It prints as a report.
@@ -29,7 +32,7 @@ impl Trace {
     /// Sends each call at its time, through a guard with `settings`, to one function whose reserved
     /// concurrency is `limit`. The guard is not told the limit.
     ///
-    /// Run it in [paused time](super::run), or it takes as long as the trace.
+    /// Run it in [paused time](crate::sim::run), or it takes as long as the trace.
     pub async fn replay(&self, limit: u32, settings: &Settings) -> Replay {
         let aws = Aws::new();
         let function = aws.account_limit(limit.max(1000)).function("trace");
@@ -51,9 +54,13 @@ impl Trace {
                 let result = invoker.invoke(duration.as_micros().to_string()).await;
                 result.map(|_| arrived.elapsed().saturating_sub(duration)).map_err(|e| e.kind())
             });
-            std::iter::from_fn(|| calls.try_join_next()?.ok()).for_each(|end| replay.record(end));
+            while let Some(Ok(result)) = calls.try_join_next() {
+                replay.record(result);
+            }
         }
-        calls.join_all().await.into_iter().for_each(|end| replay.record(end));
+        for result in calls.join_all().await {
+            replay.record(result);
+        }
         replay.delays.sort_unstable();
         Replay { function: function.stats(), elapsed: start.elapsed(), ..replay }
     }
@@ -79,14 +86,17 @@ impl Trace {
                 return Err(best);
             }
             too_few = enough;
-            enough = enough * 2;
+            enough *= 2;
             best = self.replay(enough, settings).await;
         }
         while enough - too_few > 1 {
             let middle = too_few.midpoint(enough);
-            match self.replay(middle, settings).await {
-                replay if is_enough(&replay) => (enough, best) = (middle, replay),
-                _ => too_few = middle,
+            let replay = self.replay(middle, settings).await;
+            if is_enough(&replay) {
+                enough = middle;
+                best = replay;
+            } else {
+                too_few = middle;
             }
         }
         Ok((enough, best))
@@ -100,8 +110,8 @@ impl Replay {
         self.delays.get(rank.saturating_sub(1)).copied()
     }
 
-    fn record(&mut self, end: Result<Duration, ErrorKind>) {
-        match end {
+    fn record(&mut self, result: Result<Duration, ErrorKind>) {
+        match result {
             Ok(delay) => self.delays.push(delay),
             Err(kind) => *self.handed_back.entry(kind).or_default() += 1,
         }
@@ -116,7 +126,9 @@ impl fmt::Display for Replay {
         writeln!(f, "calls             {}", done + handed_back)?;
         writeln!(f, "  done            {done}")?;
         writeln!(f, "  handed back     {handed_back}")?;
-        self.handed_back.iter().try_for_each(|(kind, calls)| writeln!(f, "    {calls}: {kind}"))?;
+        for (kind, calls) in &self.handed_back {
+            writeln!(f, "    {calls}: {kind}")?;
+        }
         writeln!(f, "requests          {requests}")?;
         writeln!(f, "  executed        {executions}")?;
         writeln!(f, "  throttled       {throttles}")?;

@@ -4,15 +4,16 @@ use std::time::Instant;
 
 /// Starts full. Its size and rate are given on each use, so that limits can change.
 #[derive(Debug, Default)]
-pub(super) struct Tokens {
+pub(super) struct TokenBucket {
     used: f64,
-    at: Option<Instant>,
+    refilled_at: Option<Instant>,
 }
 
-impl Tokens {
-    /// Whether `tokens` are there for the [taking](Self::take).
+impl TokenBucket {
+    /// Refills the bucket, and says whether it has `tokens` to [take](Self::take).
     pub fn has(&mut self, tokens: f64, size: f64, per_second: f64, now: Instant) -> bool {
-        let idle = now - self.at.replace(now).unwrap_or(now);
+        let idle = now - self.refilled_at.unwrap_or(now);
+        self.refilled_at = Some(now);
         self.used = (self.used.min(size) - idle.as_secs_f64() * per_second).max(0.0);
         self.used + tokens <= size + 1e-9
     }

@@ -1,4 +1,4 @@
-//! Responses as the services write them.
+//! Reads requests and writes responses in the services' HTTP and JSON protocols.
 
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
@@ -6,12 +6,7 @@ use aws_smithy_types::body::SdkBody;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// Nothing connects to it.
-pub(super) const ENDPOINT: &str = "http://127.0.0.1";
-
-pub(super) const ACCOUNT: &str = "123456789012";
-
-pub(super) type Answer = Result<HttpResponse, ConnectorError>;
+pub(super) type HttpResult = Result<HttpResponse, ConnectorError>;
 
 /// A status outside `100..1000` becomes 500.
 pub(super) fn response(status: u16, body: impl Into<SdkBody>) -> HttpResponse {
@@ -26,16 +21,17 @@ pub(super) fn respond(output: Output) -> HttpResponse {
     output.map_or_else(Into::into, |body| response(200, body.to_string()))
 }
 
+/// Rejects the request unless `condition` is true.
 pub(super) fn check(
-    holds: bool,
+    condition: bool,
     code: &'static str,
     message: impl Into<String>,
 ) -> Result<(), Rejection> {
-    if holds { Ok(()) } else { Err(reject(code, message)) }
+    if condition { Ok(()) } else { Err(reject(code, message)) }
 }
 
 pub(super) fn reject(code: &'static str, message: impl Into<String>) -> Rejection {
-    Rejection(code, message.into())
+    Rejection { code, message: message.into() }
 }
 
 pub(super) fn error(status: u16, code: &str, message: &str) -> HttpResponse {
@@ -62,14 +58,13 @@ pub(super) fn input<T: DeserializeOwned>(request: &HttpRequest) -> Result<T, Rej
 
 /// The code and message of a 400.
 #[derive(Clone, Debug)]
-pub(super) struct Rejection(pub &'static str, pub String);
-
-impl From<Rejection> for HttpResponse {
-    fn from(Rejection(code, message): Rejection) -> Self {
-        error(400, code, &message)
-    }
+pub(super) struct Rejection {
+    pub code: &'static str,
+    pub message: String,
 }
 
-pub(super) fn arn(service: &str, resource: &str) -> String {
-    format!("arn:aws:{service}:us-east-1:{ACCOUNT}:{resource}")
+impl From<Rejection> for HttpResponse {
+    fn from(Rejection { code, message }: Rejection) -> Self {
+        error(400, code, &message)
+    }
 }
