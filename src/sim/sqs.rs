@@ -375,7 +375,7 @@ impl State {
         let mut blocked_groups = HashSet::new();
         for (id, message) in &mut self.messages {
             if message.visible_at > now {
-                // A FIFO queue holds back the rest of a group while one of its messages is in flight.
+                // A FIFO queue holds back a group while one of its messages is in flight.
                 if self.fifo
                     && let Some(group) = message.group.as_deref()
                 {

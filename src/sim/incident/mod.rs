@@ -1,4 +1,4 @@
-//! Accounts in which something goes wrong. Only the load is made up: the Lambda model gives the metrics.
+//! Accounts in which something goes wrong: made-up loads, run on the Lambda model.
 
 pub(super) mod generate;
 mod load;

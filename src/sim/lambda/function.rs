@@ -144,7 +144,7 @@ impl Function {
         }
     }
 
-    /// Starts an execution and says when it end_times, or gives the reason for a throttle.
+    /// Starts an execution and says when it ends, or gives the reason for a throttle.
     pub(in crate::sim) fn start(
         &self,
         now: Instant,

@@ -13,7 +13,7 @@ const MAX_CALLS: usize = 10_000_000;
 /// Bytes. A log event, which a row may hold, has up to 1 MiB.
 const MAX_LINE: usize = 4 << 20;
 
-/// Seconds. Tokio's paused clock cannot jump further than cell_error two years.
+/// Seconds. Tokio's paused clock cannot jump further than about two years.
 const MAX_SPAN: f64 = 366.0 * 24.0 * 3600.0;
 
 /// A recorded load.
