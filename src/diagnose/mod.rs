@@ -18,19 +18,23 @@
 //! });
 //! ```
 
-mod chart;
-mod episodes;
-mod explain;
-mod html;
-mod read;
-mod remedy;
-mod report;
-mod text;
+// What the analysis is given.
+mod limits;
+mod series;
 mod window;
-mod wiring;
 
-pub use html::html;
-pub use read::Inspector;
+// What it returns.
+mod audit;
+mod report;
+
+// The three steps.
+mod analysis;
+mod read;
+mod render;
+
+pub use audit::{Audit, Check, Finding};
+pub use limits::{Limits, QueueMapping};
+pub use read::inspector::Inspector;
+pub use render::html::html;
 pub use report::{Cause, Episode, Remedy, Report, Status, Suspect, Wall};
-pub use window::{Limits, QueueMapping, Usage, Window};
-pub use wiring::{Audit, Check, Finding};
+pub use window::{Usage, Window};

@@ -1,10 +1,11 @@
-//! What the analysis says.
+//! The result of a diagnosis of throttling.
 
 use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::{Limits, Window};
+use super::limits::Limits;
+use super::window::Window;
 
 /// The diagnosis of one region. It prints as a report for a terminal.
 #[derive(Clone, Debug, Serialize)]

@@ -1,4 +1,4 @@
-//! What the analysis is given: metrics around one moment, and the account's settings.
+//! The metrics of a region and its functions around one moment.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -47,37 +47,6 @@ pub struct Window {
     pub functions: BTreeMap<String, Usage>,
 }
 
-/// A region's settings. What is absent is unknown.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Limits {
-    /// The region's name.
-    pub region: String,
-    /// The concurrency that its functions share.
-    pub quota: Option<u32>,
-    /// What is left of that after reservations.
-    pub unreserved: Option<u32>,
-    /// Each function's reserved concurrency, or `None` if it is known to have none.
-    pub reserved: BTreeMap<String, Option<u32>>,
-    /// The most that each function ran at once over a longer time. An idle reservation is not cut below it.
-    #[serde(skip)]
-    pub peaks: BTreeMap<String, f64>,
-    /// The SQS mappings of throttled functions.
-    pub mappings: Vec<QueueMapping>,
-}
-
-/// An event source mapping from a queue.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct QueueMapping {
-    /// The function that it invokes.
-    pub function: String,
-    /// Its identifier.
-    pub uuid: String,
-    /// Its `MaximumConcurrency`.
-    pub max_concurrency: Option<u32>,
-}
-
 impl Window {
     /// A window with no metrics yet.
     pub fn new(start: SystemTime, period: Duration) -> Self {
@@ -109,34 +78,4 @@ impl Usage {
             ..Self::default()
         }
     }
-}
-
-impl Limits {
-    /// The function's reservation, if it is known to have one.
-    pub(super) fn reservation(&self, function: &str) -> Option<u32> {
-        self.reserved.get(function).copied().flatten()
-    }
-}
-
-/// The values at `periods`, of which an unknown series has none.
-pub(super) fn at<'a>(series: &'a [f64], periods: &'a [usize]) -> impl Iterator<Item = f64> + 'a {
-    periods.iter().filter_map(|index| series.get(*index).copied())
-}
-
-pub(super) fn sum(series: &[f64], periods: &[usize]) -> f64 {
-    at(series, periods).fold(0.0, |sum, value| sum + value)
-}
-
-pub(super) fn most(series: &[f64], periods: &[usize]) -> f64 {
-    at(series, periods).fold(0.0, f64::max)
-}
-
-pub(super) fn mean(series: &[f64], periods: &[usize]) -> f64 {
-    sum(series, periods) / periods.len().max(1) as f64
-}
-
-pub(super) fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values.get(values.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
 }

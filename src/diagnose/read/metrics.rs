@@ -4,30 +4,51 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_sdk_cloudwatch::types::{Dimension, Metric, MetricDataQuery, MetricStat, StatusCode};
 
-use super::{MAX_PAGES, Survey};
+use super::inspection::Inspection;
+use super::paging::MAX_PAGES;
 use crate::aws::own::own_call;
-use crate::diagnose::Usage;
+use crate::diagnose::window::Usage;
 use crate::guard::lock;
 
 const ACTION: &str = "cloudwatch:GetMetricData";
 const MAX_QUERIES: usize = 500;
 const DAY: u64 = 86_400;
 
-/// A metric's name and statistic, and where it goes.
-pub(super) type Kind = (&'static str, &'static str, fn(&mut Usage) -> &mut Vec<f64>);
+/// One of Lambda's metrics, and the field of [`Usage`] that holds it.
+pub(super) struct LambdaMetric {
+    pub name: &'static str,
+    statistic: &'static str,
+    field: fn(&mut Usage) -> &mut Vec<f64>,
+}
 
-pub(super) const INVOCATIONS: Kind = ("Invocations", "Sum", |usage| &mut usage.invocations);
-pub(super) const DURATION: Kind = ("Duration", "Average", |usage| &mut usage.duration_ms);
-pub(super) const CONCURRENCY: Kind =
-    ("ConcurrentExecutions", "Maximum", |usage| &mut usage.concurrency);
-pub(super) const ERRORS: Kind = ("Errors", "Sum", |usage| &mut usage.errors);
-pub(super) const THROTTLES: Kind = ("Throttles", "Sum", |usage| &mut usage.throttles);
-pub(super) const ASYNC_EVENTS: Kind =
-    ("AsyncEventsReceived", "Sum", |usage| &mut usage.async_events);
-pub(super) const LOOPS: Kind =
-    ("RecursiveInvocationsDropped", "Sum", |usage| &mut usage.loops_stopped);
-pub(super) const CLAIMED: Kind =
-    ("ClaimedAccountConcurrency", "Maximum", |usage| &mut usage.claimed);
+pub(super) const INVOCATIONS: LambdaMetric =
+    LambdaMetric { name: "Invocations", statistic: "Sum", field: |usage| &mut usage.invocations };
+pub(super) const DURATION: LambdaMetric =
+    LambdaMetric { name: "Duration", statistic: "Average", field: |usage| &mut usage.duration_ms };
+pub(super) const CONCURRENCY: LambdaMetric = LambdaMetric {
+    name: "ConcurrentExecutions",
+    statistic: "Maximum",
+    field: |usage| &mut usage.concurrency,
+};
+pub(super) const ERRORS: LambdaMetric =
+    LambdaMetric { name: "Errors", statistic: "Sum", field: |usage| &mut usage.errors };
+pub(super) const THROTTLES: LambdaMetric =
+    LambdaMetric { name: "Throttles", statistic: "Sum", field: |usage| &mut usage.throttles };
+pub(super) const ASYNC_EVENTS: LambdaMetric = LambdaMetric {
+    name: "AsyncEventsReceived",
+    statistic: "Sum",
+    field: |usage| &mut usage.async_events,
+};
+pub(super) const LOOPS: LambdaMetric = LambdaMetric {
+    name: "RecursiveInvocationsDropped",
+    statistic: "Sum",
+    field: |usage| &mut usage.loops_stopped,
+};
+pub(super) const CLAIMED: LambdaMetric = LambdaMetric {
+    name: "ClaimedAccountConcurrency",
+    statistic: "Maximum",
+    field: |usage| &mut usage.claimed,
+};
 
 /// Periods of equal length, in seconds since 1970.
 #[derive(Clone, Copy)]
@@ -60,34 +81,44 @@ impl Grid {
     }
 }
 
-impl Survey<'_> {
+/// The points of one query, as they arrive page by page.
+#[derive(Clone)]
+struct Series {
+    values: Vec<f64>,
+    is_complete: bool,
+}
+
+impl Inspection<'_> {
     /// These metrics for each function, or for the region where there is no name.
     pub(super) async fn usage(
         &self,
         what: &str,
         grid: Grid,
         names: &[Option<&str>],
-        kinds: &[Kind],
+        metrics: &[LambdaMetric],
     ) -> Vec<Usage> {
         let mut all = vec![Usage::default(); names.len()];
         let wanted: Vec<_> =
-            (0..names.len()).flat_map(|n| kinds.iter().map(move |kind| (n, kind))).collect();
+            (0..names.len()).flat_map(|n| metrics.iter().map(move |metric| (n, metric))).collect();
         for (step, chunk) in wanted.chunks(MAX_QUERIES).enumerate() {
-            (self.aws.progress)(what, step, wanted.len().div_ceil(MAX_QUERIES));
+            (self.progress)(what, step, wanted.len().div_ceil(MAX_QUERIES));
             let queries = chunk
                 .iter()
                 .enumerate()
-                .map(|(id, (n, kind))| query(id, names[*n], kind, grid))
+                .map(|(id, (n, metric))| query(id, names[*n], metric, grid))
                 .collect();
             let Some(series) = self.series(grid, queries).await else { break };
-            chunk.iter().zip(series).for_each(|((n, kind), series)| *kind.2(&mut all[*n]) = series);
+            for ((n, metric), values) in chunk.iter().zip(series) {
+                *(metric.field)(&mut all[*n]) = values;
+            }
         }
         all
     }
 
     /// A series for each query, which is empty unless its last page says that it is complete.
     async fn series(&self, grid: Grid, queries: Vec<MetricDataQuery>) -> Option<Vec<Vec<f64>>> {
-        let mut series = vec![(vec![0.0; grid.len], false); queries.len()];
+        let mut series =
+            vec![Series { values: vec![0.0; grid.len], is_complete: false }; queries.len()];
         let mut token = None;
         let get = self
             .aws
@@ -97,60 +128,59 @@ impl Survey<'_> {
             .end_time(grid.time(grid.len).into());
         let get = get.set_metric_data_queries(Some(queries));
         for _ in 0..MAX_PAGES {
-            let page = self
-                .known(ACTION, own_call!(ACTION, get.clone().set_next_token(token.take())).await)?;
-            let (requests, metrics) = &mut *lock(&self.bill);
-            *requests = *requests + 1;
-            *metrics = *metrics + series.len() as u32;
+            let page = self.ok_or_gap(
+                ACTION,
+                own_call!(ACTION, get.clone().set_next_token(token.take())).await,
+            )?;
+            let billed = &mut *lock(&self.billed);
+            billed.requests += 1;
+            billed.metrics += series.len() as u32;
             for result in page.metric_data_results() {
                 let id = result.id().and_then(|id| id.strip_prefix('m')?.parse::<usize>().ok());
-                let Some((values, is_complete)) = id.and_then(|id| series.get_mut(id)) else {
+                let Some(Series { values, is_complete }) = id.and_then(|id| series.get_mut(id))
+                else {
                     continue;
                 };
                 *is_complete = result.status_code() == Some(&StatusCode::Complete);
                 for (time, value) in result.timestamps().iter().zip(result.values()) {
                     let index =
                         (time.secs().max(0) as u64).saturating_sub(grid.start) / grid.period;
-                    values
-                        .get_mut(index as usize)
-                        .into_iter()
-                        .for_each(|slot| *slot = value.max(*slot));
+                    if let Some(slot) = values.get_mut(index as usize) {
+                        *slot = value.max(*slot);
+                    }
                 }
             }
             if let Some(message) = page.messages().first() {
-                self.gap(ACTION, format_args!("warned: {}", message.code().unwrap_or_default()));
+                self.record_gap(
+                    ACTION,
+                    format_args!("warned: {}", message.code().unwrap_or_default()),
+                );
             }
             token = page.next_token.filter(|token| !token.is_empty());
             if token.is_none() {
                 break;
             }
         }
-        if series.iter().any(|(_, is_complete)| !is_complete) {
-            self.gap(ACTION, "returned incomplete series");
+        if series.iter().any(|series| !series.is_complete) {
+            self.record_gap(ACTION, "returned incomplete series");
         }
-        Some(
-            series
-                .into_iter()
-                .map(|(values, is_complete)| if is_complete { values } else { Vec::new() })
-                .collect(),
-        )
+        let values = |series: Series| if series.is_complete { series.values } else { Vec::new() };
+        Some(series.into_iter().map(values).collect())
     }
 }
 
-fn query(
-    id: usize,
-    function: Option<&str>,
-    (name, statistic, _): &Kind,
-    grid: Grid,
-) -> MetricDataQuery {
+fn query(id: usize, function: Option<&str>, metric: &LambdaMetric, grid: Grid) -> MetricDataQuery {
     let dimension =
         function.map(|name| vec![Dimension::builder().name("FunctionName").value(name).build()]);
-    let metric = Metric::builder()
+    let identity = Metric::builder()
         .namespace("AWS/Lambda")
-        .metric_name(*name)
+        .metric_name(metric.name)
         .set_dimensions(dimension)
         .build();
-    let stat =
-        MetricStat::builder().metric(metric).period(grid.period as i32).stat(*statistic).build();
+    let stat = MetricStat::builder()
+        .metric(identity)
+        .period(grid.period as i32)
+        .stat(metric.statistic)
+        .build();
     MetricDataQuery::builder().id(format!("m{id}")).metric_stat(stat).build()
 }

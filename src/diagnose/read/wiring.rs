@@ -9,24 +9,28 @@ use aws_sdk_sqs::types::QueueAttributeName;
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use super::{AT_ONCE, Survey, is_absent, list, whole};
+use super::functions::CONCURRENT_READS;
+use super::inspection::Inspection;
+use super::paging::list;
+use super::response::{is_not_found, non_negative};
 use crate::aws::own::own_call;
 use crate::aws::target::split;
-use crate::diagnose::Audit;
-use crate::diagnose::wiring::{Function, MAX_POLLERS, Source, audit, function_in};
+use crate::diagnose::analysis::wiring::{Function, MAX_POLLERS, Source, function_name_of};
+use crate::diagnose::analysis::wiring_rules::audit;
+use crate::diagnose::audit::Audit;
 
 /// The services that invoke a function asynchronously, by the first word of their principal.
 const ASYNC_CALLERS: [&str; 9] =
     ["s3", "sns", "events", "scheduler", "logs", "ses", "config", "iot", "codecommit"];
 
-impl Survey<'_> {
+impl Inspection<'_> {
     pub(super) async fn check(self, named: &[String]) -> Audit {
         let action = "lambda:ListEventSourceMappings";
         let listing = self.aws.lambda.list_event_source_mappings();
         let mappings =
             list!(self, action, listing.clone(), set_marker, next_marker, event_source_mappings)
                 .await;
-        let is_polled_known = mappings.is_some();
+        let mappings_were_read = mappings.is_some();
         let mut by_function: BTreeMap<String, Vec<EventSourceMappingConfiguration>> =
             BTreeMap::new();
         for mapping in
@@ -46,44 +50,47 @@ impl Survey<'_> {
         for name in
             names.iter().filter(|name| listed.is_some() && !configs.contains_key(name.as_str()))
         {
-            self.gap(name, "is not a function of this region");
+            self.record_gap(name, "is not a function of this region");
         }
 
         // The functions on the side lines are read too, and those on theirs.
         let mut functions = BTreeMap::new();
-        let mut ahead = names.clone();
+        let mut pending = names.clone();
         loop {
-            ahead.sort_unstable();
-            ahead.dedup();
-            ahead.retain(|name| {
+            pending.sort_unstable();
+            pending.dedup();
+            pending.retain(|name| {
                 configs.contains_key(name.as_str()) && !functions.contains_key(name)
             });
-            if ahead.is_empty() {
+            if pending.is_empty() {
                 break;
             }
-            for (step, chunk) in std::mem::take(&mut ahead).chunks(AT_ONCE).enumerate() {
-                (self.aws.progress)("functions", step * AT_ONCE, names.len());
+            for (step, chunk) in std::mem::take(&mut pending).chunks(CONCURRENT_READS).enumerate() {
+                (self.progress)("functions", step * CONCURRENT_READS, names.len());
                 let read = |name: &String| {
                     self.function(
                         configs[name.as_str()],
                         by_function.get(name).map_or(&[], Vec::as_slice),
                     )
                 };
-                for (name, mut function) in chunk.iter().zip(join_all(chunk.iter().map(read)).await)
-                {
-                    for arn in function.side_lines().chain(&function.on_success) {
+                let found = join_all(chunk.iter().map(read)).await;
+                for (name, mut function) in chunk.iter().zip(found) {
+                    for arn in function.destinations() {
                         let reads_it = |mappings: &[EventSourceMappingConfiguration]| {
                             mappings.iter().any(|one| one.event_source_arn() == Some(arn))
                         };
-                        ahead.extend(
+                        pending.extend(
                             by_function
                                 .iter()
                                 .filter(|(_, own)| reads_it(own))
                                 .map(|(name, _)| name.clone()),
                         );
-                        ahead.extend(function_in(arn).map(String::from));
+                        pending.extend(function_name_of(arn).map(String::from));
                     }
-                    function.is_async = function.is_async.or((!is_polled_known).then_some(false));
+                    // It may have unread mappings, so it is not assumed to be asynchronous.
+                    if !mappings_were_read {
+                        function.is_async.get_or_insert(false);
+                    }
                     functions.insert(name.clone(), function);
                 }
             }
@@ -127,7 +134,7 @@ impl Survey<'_> {
         }
         let has_config = invoke_configs.as_ref().is_some_and(|all| !all.is_empty());
         Function {
-            timeout: config.timeout.map_or(3, whole),
+            timeout: config.timeout.map_or(3, non_negative),
             reserved: self.reservation(name).await,
             on_failure: invoke_configs
                 .as_ref()
@@ -145,17 +152,22 @@ impl Survey<'_> {
     /// What the function's policy says of its callers, if it names any service.
     async fn is_async(&self, name: &str) -> Option<bool> {
         let action = "lambda:GetPolicy";
-        let output =
-            Some(own_call!(action, self.aws.lambda.get_policy().function_name(name)).await)
-                .filter(|output| !is_absent(output))?;
-        let policy: Value = serde_json::from_str(self.known(action, output)?.policy()?).ok()?;
+        let output = own_call!(action, self.aws.lambda.get_policy().function_name(name)).await;
+        if is_not_found(&output) {
+            return None;
+        }
+        let policy: Value = serde_json::from_str(self.ok_or_gap(action, output)?.policy()?).ok()?;
         let callers = policy["Statement"].as_array()?.iter().filter_map(
             |statement| match statement["Action"].as_str() {
                 Some("lambda:InvokeFunctionUrl") => Some("url"),
                 _ => statement["Principal"]["Service"].as_str()?.split('.').next(),
             },
         );
-        callers.map(|caller| ASYNC_CALLERS.contains(&caller)).max()
+        let callers: Vec<_> = callers.collect();
+        if callers.is_empty() {
+            return None;
+        }
+        Some(callers.iter().any(|caller| ASYNC_CALLERS.contains(caller)))
     }
 
     /// `None` for sources other than SQS, Kinesis and DynamoDB.
@@ -164,8 +176,8 @@ impl Survey<'_> {
         let mut source = Source {
             arn: arn.into(),
             reports_failures: !mapping.function_response_types().is_empty(),
-            batch_size: mapping.batch_size.map_or(1, whole),
-            batch_window: mapping.maximum_batching_window_in_seconds.map_or(0, whole),
+            batch_size: mapping.batch_size.map_or(1, non_negative),
+            batch_window: mapping.maximum_batching_window_in_seconds.map_or(0, non_negative),
             ..Source::default()
         };
         let ["arn", _, service, _, account, resource, ..] = arn.split(':').collect::<Vec<_>>()[..]
@@ -178,9 +190,9 @@ impl Survey<'_> {
                 source.concurrency = mapping
                     .scaling_config()
                     .and_then(|scaling| scaling.maximum_concurrency)
-                    .map(whole)
+                    .map(non_negative)
                     .or(pollers);
-                self.queue(account, resource, &mut source).await;
+                self.read_queue(account, resource, &mut source).await;
             }
             "kinesis" | "dynamodb" => {
                 let is_unbounded = |limit: Option<i32>| limit.is_none_or(|limit| limit < 0);
@@ -190,7 +202,7 @@ impl Survey<'_> {
                 // A table's stream has at least one shard.
                 let shards = if service == "kinesis" { self.shards(arn).await } else { Some(1) };
                 source.concurrency = shards.map(|shards| {
-                    shards.saturating_mul(mapping.parallelization_factor.map_or(1, whole))
+                    shards.saturating_mul(mapping.parallelization_factor.map_or(1, non_negative))
                 });
             }
             _ => return None,
@@ -198,16 +210,20 @@ impl Survey<'_> {
         Some(source)
     }
 
-    async fn queue(&self, account: &str, name: &str, source: &mut Source) -> Option<()> {
+    /// Adds a queue's visibility timeout and dead-letter queue to `source`, if they can be read.
+    async fn read_queue(&self, account: &str, name: &str, source: &mut Source) -> Option<()> {
         let action = "sqs:GetQueueUrl";
         let get = self.aws.sqs.get_queue_url().queue_name(name);
         let url = self
-            .known(action, own_call!(action, get.queue_owner_aws_account_id(account)).await)?
+            .ok_or_gap(action, own_call!(action, get.queue_owner_aws_account_id(account)).await)?
             .queue_url;
         let action = "sqs:GetQueueAttributes";
         let get = self.aws.sqs.get_queue_attributes().set_queue_url(url);
         let attributes = self
-            .known(action, own_call!(action, get.attribute_names(QueueAttributeName::All)).await)?
+            .ok_or_gap(
+                action,
+                own_call!(action, get.attribute_names(QueueAttributeName::All)).await,
+            )?
             .attributes?;
         source.visibility = attributes
             .get(&QueueAttributeName::VisibilityTimeout)
@@ -225,11 +241,8 @@ impl Survey<'_> {
         let action = "kinesis:DescribeStreamSummary";
         let describe =
             self.aws.kinesis.describe_stream_summary().stream_arn(arn.split("/consumer/").next()?);
-        Some(whole(
-            self.known(action, own_call!(action, describe).await)?
-                .stream_description_summary?
-                .open_shard_count,
-        ))
+        let output = self.ok_or_gap(action, own_call!(action, describe).await)?;
+        Some(non_negative(output.stream_description_summary?.open_shard_count))
     }
 }
 

@@ -2,9 +2,13 @@
 
 use std::time::UNIX_EPOCH;
 
-use super::explain::{RATE_PER_SLOT, Scene};
-use super::window::{mean, most, sum};
-use super::{Cause, Remedy, Suspect, Usage, Wall};
+use super::episode_metrics::{EpisodeMetrics, Reservation};
+use super::wall::RATE_PER_SLOT;
+use crate::diagnose::limits::{QueueMapping, is_edge_replica};
+use crate::diagnose::render::shell::aws_command;
+use crate::diagnose::report::{Cause, Remedy, Suspect, Wall};
+use crate::diagnose::series::{max, mean, sum, value_at};
+use crate::diagnose::window::Usage;
 
 /// Room above a measured need.
 const HEADROOM: f64 = 1.25;
@@ -12,17 +16,7 @@ const HEADROOM: f64 = 1.25;
 /// Lambda refuses a reservation that leaves less than this unreserved.
 const MIN_UNRESERVED: u32 = 100;
 
-/// An `aws` command, each of whose words a shell takes as text.
-pub(super) fn aws(region: &str, command: &str, options: &[(&str, &str)]) -> String {
-    let quote =
-        |word: &str| shlex::try_quote(&super::text::plain(word)).unwrap_or_default().into_owned();
-    let options = options.iter().copied().chain([("region", region)]);
-    options.fold(format!("aws {command}"), |line, (name, value)| {
-        format!("{line} --{name} {}", quote(value))
-    })
-}
-
-impl Scene<'_> {
+impl EpisodeMetrics<'_> {
     pub fn remedies(
         &self,
         wall: Wall,
@@ -33,8 +27,7 @@ impl Scene<'_> {
         if let Some(Suspect { function: name, cause, .. }) = suspect {
             let idle = Usage::default();
             let usage = self.window.functions.get(name).unwrap_or(&idle);
-            // A Lambda@Edge replica is named after its home region, and has no settings here.
-            if !name.contains('.') {
+            if !is_edge_replica(name) {
                 remedies.extend(self.for_cause(wall, *cause, name, usage));
                 remedies.extend(self.for_wall(wall, *cause, name, usage));
             }
@@ -43,47 +36,39 @@ impl Scene<'_> {
             }
         }
         if wall == Wall::AccountQuota || (wall == Wall::RequestRate && remedies.is_empty()) {
-            remedies.extend(victims.first().and_then(|name| self.protect(name)));
+            remedies.extend(victims.first().and_then(|name| self.protect_victim(name)));
             remedies.extend(self.quota_request());
         }
         let is_involved = |name: &String| {
             victims.contains(name) || suspect.is_some_and(|suspect| suspect.function == *name)
         };
-        for mapping in self.limits.mappings.iter().filter(|mapping| is_involved(&mapping.function))
-        {
-            let name = &mapping.function;
-            let safe = || {
-                self.window
-                    .functions
-                    .get(name)
-                    .and_then(|usage| self.cap(usage))
-                    .map(|cap| cap as u32)
-            };
-            let Some(slots) =
-                self.limits.reservation(name).or_else(safe).filter(|slots| *slots > 0)
-            else {
-                continue;
-            };
-            let queues =
-                self.limits.mappings.iter().filter(|other| other.function == *name).count();
-            let cap = (slots / queues as u32).clamp(2, 1000);
-            if mapping.max_concurrency.is_none_or(|most| most > cap) {
-                let advice = format!(
-                    "Cap the queue's pollers for {} at {cap}. Throttled receives send healthy messages to the dead-letter queue.",
-                    mapping.function
-                );
-                let options = [
-                    ("uuid", &*mapping.uuid),
-                    ("scaling-config", &format!("MaximumConcurrency={cap}")),
-                ];
-                remedies.push(self.remedy(advice, "lambda update-event-source-mapping", &options));
-            }
-        }
+        let mappings = self.limits.mappings.iter().filter(|mapping| is_involved(&mapping.function));
+        remedies.extend(mappings.filter_map(|mapping| self.cap_pollers(mapping)));
         remedies
     }
 
+    /// Limits a queue's pollers to their share of the function's concurrency, if they exceed it.
+    fn cap_pollers(&self, mapping: &QueueMapping) -> Option<Remedy> {
+        let name = &mapping.function;
+        let slots = match self.limits.reservation(name) {
+            Some(reserved) => reserved,
+            None => self.safe_cap(self.window.functions.get(name)?)? as u32,
+        };
+        let queues = self.limits.mappings.iter().filter(|other| other.function == *name).count();
+        let cap = (slots / queues as u32).clamp(2, 1000);
+        if slots == 0 || mapping.max_concurrency.is_some_and(|current| current <= cap) {
+            return None;
+        }
+        let advice = format!(
+            "Cap the queue's pollers for {name} at {cap}. Throttled receives send healthy messages to the dead-letter queue."
+        );
+        let options =
+            [("uuid", &*mapping.uuid), ("scaling-config", &format!("MaximumConcurrency={cap}"))];
+        Some(self.remedy(advice, "lambda update-event-source-mapping", &options))
+    }
+
     fn remedy(&self, advice: String, command: &str, options: &[(&str, &str)]) -> Remedy {
-        Remedy { advice, command: aws(&self.limits.region, command, options) }
+        Remedy { advice, command: aws_command(&self.limits.region, command, options) }
     }
 
     /// `None` if Lambda would refuse the reservation.
@@ -106,24 +91,27 @@ impl Scene<'_> {
     }
 
     /// The concurrency that would have served every request. Lambda's own retries of an event are no demand.
-    fn need(&self, usage: &Usage) -> f64 {
+    fn needed_concurrency(&self, usage: &Usage) -> f64 {
         let Self { during, window, .. } = self;
-        let requests = |n: &usize| match usage.is_async() {
-            true => sum(&usage.async_events, &[*n]),
-            false => sum(&usage.invocations, &[*n]) + sum(&usage.throttles, &[*n]),
+        let requests = |&period: &usize| {
+            if usage.is_async() {
+                value_at(&usage.async_events, period)
+            } else {
+                value_at(&usage.invocations, period) + value_at(&usage.throttles, period)
+            }
         };
         let rate = during.iter().map(requests).fold(0.0, f64::max) / window.period.as_secs_f64();
-        let slot_time = (self.duration(usage, during) / 1000.0).max(1.0 / RATE_PER_SLOT);
-        (rate * slot_time).max(most(&usage.concurrency, during)).max(1.0)
+        let slot_time = (self.mean_duration_ms(usage) / 1000.0).max(1.0 / RATE_PER_SLOT);
+        (rate * slot_time).max(max(&usage.concurrency, during)).max(1.0)
     }
 
     /// What an unreserved function can have without crowding the others. `None` if that is less than
     /// its usual load, or next to nothing.
-    fn cap(&self, usage: &Usage) -> Option<f64> {
+    fn safe_cap(&self, usage: &Usage) -> Option<f64> {
         let region = &self.window.region;
-        let usual = self.usual(&usage.concurrency);
-        let peak = most(&usage.concurrency, &self.during);
-        let others = self.usual(&region.claimed).max(self.usual(&region.concurrency)) - usual;
+        let usual = self.baseline(&usage.concurrency);
+        let peak = max(&usage.concurrency, &self.during);
+        let others = self.baseline(&region.claimed).max(self.baseline(&region.concurrency)) - usual;
         let room = f64::from(self.limits.quota?) - others * HEADROOM;
         (room >= usual.max(peak / 10.0).max(1.0)).then(|| room.min(peak.max(usual * 2.0)).max(1.0))
     }
@@ -147,10 +135,9 @@ impl Scene<'_> {
                 Some(self.remedy(advice, "lambda update-function-event-invoke-config", &options))
             }
             Cause::IdleReservation => {
-                let (_, reserved, used) = self.idlest()?;
-                let slots = (self.limits.peaks.get(name).map_or(used, |peak| peak.max(used))
-                    * HEADROOM)
-                    .max(1.0);
+                let Reservation { reserved, used, .. } = self.idlest_reservation()?;
+                let peak = self.limits.peaks.get(name).map_or(used, |peak| peak.max(used));
+                let slots = (peak * HEADROOM).max(1.0);
                 self.reserve(name, slots, &format!("in place of {reserved:.0}, and free the rest"))
                     .filter(|_| slots < reserved)
             }
@@ -163,7 +150,7 @@ impl Scene<'_> {
             matches!(cause, Cause::MoreInvocations | Cause::SteadyLoad | Cause::Unknown);
         let first = match wall {
             Wall::AccountQuota if cause != Cause::IdleReservation => {
-                self.cap(usage).and_then(|cap| {
+                self.safe_cap(usage).and_then(|cap| {
                     self.reserve(name, cap, "so that it cannot take what the others need")
                 })
             }
@@ -174,11 +161,11 @@ impl Scene<'_> {
                     Some(0) => "unless it was switched off on purpose",
                     _ => "which would have served every request, callers' retries included",
                 };
-                self.reserve(name, self.need(usage) * HEADROOM, why)
+                self.reserve(name, self.needed_concurrency(usage) * HEADROOM, why)
                     .or_else(|| self.quota_request())
             }
             Wall::ScalingRate => {
-                let slots = format!("{:.0}", most(&usage.concurrency, &self.during));
+                let slots = format!("{:.0}", max(&usage.concurrency, &self.during));
                 let advice = format!(
                     "Keep {slots} environments of {name} ready ahead of the burst. They are billed while idle."
                 );
@@ -199,7 +186,8 @@ impl Scene<'_> {
             && self.limits.reservation(name) != Some(0);
         let go_async = could_wait.then(|| {
             let advice = format!("Go asynchronous, if the callers of {name} need no answer. Lambda then holds a burst for up to 6 hours.");
-            self.remedy(advice, "lambda invoke response.json", &[("function-name", name), ("invocation-type", "Event"), ("payload", "fileb://EVENT")])
+            let options = [("function-name", name), ("invocation-type", "Event"), ("payload", "fileb://EVENT")];
+self.remedy(advice, "lambda invoke response.json", &options)
         });
         first.into_iter().chain(go_async).collect()
     }
@@ -238,13 +226,13 @@ impl Scene<'_> {
         ]
     }
 
-    fn protect(&self, name: &str) -> Option<Remedy> {
-        let usage = self
-            .window
-            .functions
-            .get(name)
-            .filter(|_| !name.contains('.') && self.limits.reservation(name).is_none())?;
-        let peak = most(&usage.concurrency, &self.before)
+    /// Reserves enough for a function that was throttled through no change of its own.
+    fn protect_victim(&self, name: &str) -> Option<Remedy> {
+        if is_edge_replica(name) || self.limits.reservation(name).is_some() {
+            return None;
+        }
+        let usage = self.window.functions.get(name)?;
+        let peak = max(&usage.concurrency, &self.before)
             .max(mean(&usage.concurrency, &self.during))
             .max(1.0);
         self.reserve(
@@ -260,12 +248,11 @@ impl Scene<'_> {
             .functions
             .values()
             .filter(|usage| sum(&usage.throttles, &self.during) > 0.0);
-        let unmet: f64 =
-            throttled.map(|usage| self.need(usage) - most(&usage.concurrency, &self.during)).sum();
-        let quota = format!(
-            "{:.0}",
-            ((f64::from(self.limits.quota?) + unmet) * HEADROOM / 100.0).ceil() * 100.0
-        );
+        let unmet: f64 = throttled
+            .map(|usage| self.needed_concurrency(usage) - max(&usage.concurrency, &self.during))
+            .sum();
+        let wanted = (f64::from(self.limits.quota?) + unmet) * HEADROOM;
+        let quota = format!("{:.0}", (wanted / 100.0).ceil() * 100.0);
         let options =
             [("service-code", "lambda"), ("quota-code", "L-B99A9384"), ("desired-value", &quota)];
         Some(self.remedy(

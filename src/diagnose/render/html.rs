@@ -1,7 +1,8 @@
 //! The report as one page, which loads nothing and runs nothing.
 
 use super::chart::chart;
-use super::{Episode, Report};
+use super::escape::escape_html;
+use crate::diagnose::report::{Episode, Report};
 
 const HEAD: &str = r#"<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -28,12 +29,8 @@ pub fn html(heading: &str, reports: &[Report]) -> String {
     )
 }
 
-pub(super) fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
-
 fn element(tag: &str, text: &str) -> String {
-    format!("<{tag}>{}</{tag}>", escape(text))
+    format!("<{tag}>{}</{tag}>", escape_html(text))
 }
 
 fn region(report: &Report) -> String {
@@ -41,23 +38,22 @@ fn region(report: &Report) -> String {
     page.extend(report.gaps.iter().map(|gap| element("p", &format!("Unknown: {gap}"))));
     page.extend(report.episodes.iter().map(|one| episode(one, report.limits.quota)));
     if !report.overview.region.concurrency.is_empty() {
-        page += &(element("h3", "The whole span")
-            + &chart(&report.overview, &[], 0, report.limits.quota));
+        page += &element("h3", "The whole span");
+        page += &chart(&report.overview, &[], false, report.limits.quota);
     }
-    page + &element("p", &report.bill())
+    page + &element("p", &report.cost_summary())
 }
 
 fn episode(episode: &Episode, quota: Option<u32>) -> String {
     let functions: Vec<_> = episode.functions().into_iter().map(|(name, _)| name).collect();
-    let suspects =
-        episode.suspects.iter().filter(|suspect| functions.contains(&&suspect.function)).count();
+    let has_suspect = episode.suspects.iter().any(|suspect| functions.contains(&&suspect.function));
     let verdict: String = episode
         .verdict()
         .iter()
         .map(|(label, line)| element("dt", label) + &element("dd", line))
         .collect();
     let remedies = episode.remedies.iter().map(|remedy| {
-        format!("<li>{}{}</li>", escape(&remedy.advice), element("pre", &remedy.command))
+        format!("<li>{}{}</li>", escape_html(&remedy.advice), element("pre", &remedy.command))
     });
     let row = |cells: &Vec<String>| {
         format!("<tr>{}</tr>", cells.iter().map(|cell| element("td", cell)).collect::<String>())
@@ -65,7 +61,7 @@ fn episode(episode: &Episode, quota: Option<u32>) -> String {
     format!(
         "{}{}<dl>{verdict}</dl><ol>{}</ol><details><summary>The lead-up, function by function</summary><table>{}</table></details>",
         element("h3", &episode.title()),
-        chart(&episode.window, &functions, suspects, quota),
+        chart(&episode.window, &functions, has_suspect, quota),
         remedies.collect::<String>(),
         episode.table(usize::MAX).iter().map(row).collect::<String>(),
     )

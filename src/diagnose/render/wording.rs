@@ -1,33 +1,21 @@
-//! The report in words.
+//! The sentences and tables of a report, which the terminal and the page share.
 
-use std::fmt::{self, Write};
-use std::time::SystemTime;
+use std::fmt;
 
-use humantime_serde::re::humantime::format_rfc3339_seconds;
+use super::escape::terminal_safe;
+use super::time::{date_and_time, time_of_day};
+use crate::diagnose::report::{Cause, Episode, Report, Status, Wall};
+use crate::diagnose::series::{max, sum};
+use crate::diagnose::window::Usage;
 
-use super::window::{most, sum};
-use super::{Cause, Episode, Report, Status, Usage, Wall};
-
-/// A table shows this many periods before an episode, and this many functions.
+/// A table shows this many periods before an episode.
 const LEAD_UP: usize = 6;
-const MAX_ROWS: usize = 8;
 
-/// `text` with nothing in it that a terminal would obey.
-pub(super) fn plain(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { '\u{FFFD}' } else { c }).collect()
-}
+/// A list names this many functions.
+pub(super) const MAX_FUNCTIONS: usize = 8;
 
-/// Such as `2026-12-31 10:06`, in UTC.
-pub(super) fn stamp(time: SystemTime) -> String {
-    let mut text = String::new();
-    // A time that cannot be printed is left blank.
-    let _ = write!(text, "{}", format_rfc3339_seconds(time.max(std::time::UNIX_EPOCH)));
-    text.get(..16).unwrap_or_default().replace('T', " ")
-}
-
-pub(super) fn clock(time: SystemTime) -> String {
-    stamp(time).get(11..).unwrap_or_default().into()
-}
+/// A table's rows begin with a function and a metric.
+pub(super) const LABEL_COLUMNS: usize = 2;
 
 impl fmt::Display for Wall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -64,8 +52,8 @@ impl Report {
         format!(
             "{}, {} to {} UTC, quota {quota}",
             self.limits.region,
-            stamp(self.since),
-            stamp(self.until)
+            date_and_time(self.since),
+            date_and_time(self.until)
         )
     }
 
@@ -84,7 +72,7 @@ impl Report {
         }
     }
 
-    pub(super) fn bill(&self) -> String {
+    pub(super) fn cost_summary(&self) -> String {
         format!(
             "This run made {} GetMetricData requests for {} metrics, which cost about ${:.4}.",
             self.requests,
@@ -95,19 +83,20 @@ impl Report {
 }
 
 impl Episode {
-    pub(super) fn index(&self) -> usize {
+    /// The period of the window in which the episode begins.
+    fn first_period(&self) -> usize {
         (0..self.window.len()).find(|index| self.window.time(*index) >= self.at).unwrap_or(0)
     }
 
     pub(super) fn title(&self) -> String {
-        let at = stamp(self.at);
-        let peak = most(&self.window.region.concurrency, &[self.index()]);
+        let at = date_and_time(self.at);
+        let peak = max(&self.window.region.concurrency, &[self.first_period()]);
         match self.wall {
             _ if self.throttles > 0 => {
-                format!("{at} to {}: {} throttles", clock(self.until), self.throttles)
+                format!("{at} to {}: {} throttles", time_of_day(self.until), self.throttles)
             }
             Some(Wall::InsideTheCode) => {
-                format!("{at} to {}: a surge of errors", clock(self.until))
+                format!("{at} to {}: a surge of errors", time_of_day(self.until))
             }
             _ => format!("{at}: the peak of concurrency, {peak:.0}"),
         }
@@ -115,29 +104,20 @@ impl Episode {
 
     /// Labelled lines.
     pub(super) fn verdict(&self) -> Vec<(&'static str, String)> {
-        let list = |label, names: &[String]| {
-            let more = names
-                .len()
-                .checked_sub(MAX_ROWS)
-                .filter(|more| *more > 0)
-                .map(|more| format!(" and {more} more"));
-            (!names.is_empty()).then(|| {
-                (label, names[..names.len().min(MAX_ROWS)].join(", ") + &more.unwrap_or_default())
-            })
-        };
-        let mut lines = Vec::from_iter(self.wall.map(|wall| ("Wall", wall.to_string())));
-        lines.extend(self.evidence.iter().map(|line| ("", line.clone())));
-        for suspect in self.suspects.iter().take(MAX_ROWS) {
-            lines.extend([
-                ("Suspect", format!("{}: {}", suspect.function, suspect.cause)),
-                ("", suspect.evidence.clone()),
-            ]);
+        let mut lines = Vec::new();
+        if let Some(wall) = self.wall {
+            lines.push(("Wall", wall.to_string()));
         }
-        lines.extend(
-            list("Victims", &self.victims)
-                .into_iter()
-                .chain(list("Always large", &self.always_large)),
-        );
+        lines.extend(self.evidence.iter().map(|line| ("", line.clone())));
+        for suspect in self.suspects.iter().take(MAX_FUNCTIONS) {
+            lines.push(("Suspect", format!("{}: {}", suspect.function, suspect.cause)));
+            lines.push(("", suspect.evidence.clone()));
+        }
+        for (label, names) in [("Victims", &self.victims), ("Always large", &self.always_large)] {
+            if !names.is_empty() {
+                lines.push((label, short_list(names)));
+            }
+        }
         lines
     }
 
@@ -153,16 +133,18 @@ impl Episode {
             self.window.functions.iter().filter(|(_, usage)| is_active(usage)).collect();
         functions.sort_by_cached_key(|(name, usage)| {
             let rank = self.suspects.iter().position(|suspect| suspect.function == **name);
-            (rank.unwrap_or(usize::MAX), std::cmp::Reverse(most(&usage.concurrency, &all) as u64))
+            (rank.unwrap_or(usize::MAX), std::cmp::Reverse(max(&usage.concurrency, &all) as u64))
         });
         functions
     }
 
     /// The periods that lead up to the episode, as rows of cells under a row of headings.
     pub(super) fn table(&self, functions: usize) -> Vec<Vec<String>> {
-        let periods = self.index().saturating_sub(LEAD_UP)..self.window.len().min(self.index() + 3);
-        let times = periods.clone().map(|index| clock(self.window.time(index)));
-        let mut rows = vec![["", ""].map(String::from).into_iter().chain(times).collect()];
+        let first = self.first_period();
+        let periods = first.saturating_sub(LEAD_UP)..self.window.len().min(first + 3);
+        let mut headings = vec![String::new(); LABEL_COLUMNS];
+        headings.extend(periods.clone().map(|index| time_of_day(self.window.time(index))));
+        let mut rows = vec![headings];
         for (name, usage) in self.functions().into_iter().take(functions) {
             let Usage { concurrency, invocations, duration_ms, errors, throttles, .. } = usage;
             let metrics = [
@@ -176,48 +158,19 @@ impl Episode {
                 let cells = periods.clone().map(|index| {
                     series.get(index).map_or("?".into(), |value| format!("{value:.0}"))
                 });
-                rows.push(
-                    [if n == 0 { name } else { "" }, label]
-                        .map(plain)
-                        .into_iter()
-                        .chain(cells)
-                        .collect(),
-                );
+                let name_once = if n == 0 { terminal_safe(name) } else { String::new() };
+                let mut row = vec![name_once, label.into()];
+                row.extend(cells);
+                rows.push(row);
             }
         }
         rows
     }
 }
 
-impl fmt::Display for Episode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", self.title())?;
-        self.verdict()
-            .iter()
-            .try_for_each(|(label, line)| writeln!(f, "  {label:14}{}", plain(line)))?;
-        for (n, remedy) in self.remedies.iter().enumerate() {
-            writeln!(f, "\n  {}. {}\n     {}", n + 1, plain(&remedy.advice), remedy.command)?;
-        }
-        let rows = self.table(MAX_ROWS);
-        let width =
-            |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        for row in &rows {
-            write!(f, "\n  {:2$}  {:3$}", row[0], row[1], width(0), width(1))?;
-            (2..row.len())
-                .try_for_each(|column| write!(f, "  {:>1$}", row[column], width(column)))?;
-        }
-        match self.functions().len().saturating_sub(MAX_ROWS) {
-            0 => Ok(()),
-            more => write!(f, "\n  {more} smaller functions are in the page and the JSON."),
-        }
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}\n{}\n", plain(&self.title()), self.summary())?;
-        self.episodes.iter().try_for_each(|episode| writeln!(f, "{episode}\n"))?;
-        self.gaps.iter().try_for_each(|gap| writeln!(f, "Unknown: {}", plain(gap)))?;
-        f.write_str(&self.bill())
-    }
+/// Such as `a, b and 3 more`.
+fn short_list(names: &[String]) -> String {
+    let (shown, rest) = names.split_at(names.len().min(MAX_FUNCTIONS));
+    let shown = shown.join(", ");
+    if rest.is_empty() { shown } else { format!("{shown} and {} more", rest.len()) }
 }

@@ -1,0 +1,38 @@
+//! Reads the functions and their reservations, which both a diagnosis and an audit need.
+
+use aws_sdk_lambda::types::FunctionConfiguration;
+
+use super::inspection::Inspection;
+use super::paging::list;
+use super::response::{is_not_found, non_negative};
+use crate::aws::own::own_call;
+use crate::diagnose::limits::is_edge_replica;
+
+/// How many functions are asked about at once. Lambda's control plane takes about 15 requests a second.
+pub(super) const CONCURRENT_READS: usize = 4;
+
+impl Inspection<'_> {
+    pub(super) async fn functions(&self) -> Option<Vec<FunctionConfiguration>> {
+        list!(
+            self,
+            "lambda:ListFunctions",
+            self.aws.lambda.list_functions(),
+            set_marker,
+            next_marker,
+            functions
+        )
+        .await
+    }
+
+    /// `None` if it cannot be read, and `Some(None)` if the function has none.
+    pub(super) async fn reservation(&self, name: &str) -> Option<Option<u32>> {
+        let action = "lambda:GetFunctionConcurrency";
+        let output =
+            own_call!(action, self.aws.lambda.get_function_concurrency().function_name(name)).await;
+        // A deleted function, or a Lambda@Edge replica, still has metrics.
+        if is_not_found(&output) || is_edge_replica(name) {
+            return Some(None);
+        }
+        Some(self.ok_or_gap(action, output)?.reserved_concurrent_executions.map(non_negative))
+    }
+}
