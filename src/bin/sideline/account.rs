@@ -3,7 +3,7 @@
 use aws_config::{Region, SdkConfig};
 use clap::Args;
 
-use crate::Failure;
+use crate::exit::Failure;
 
 #[derive(Args)]
 #[command(next_help_heading = "Account")]
@@ -27,12 +27,11 @@ impl Account {
         }
         let config = loader.load().await;
         config.region().ok_or("no region: give --region, or set AWS_REGION")?;
-        let others = self
-            .region
-            .iter()
-            .skip(1)
-            .map(|name| config.to_builder().region(Region::new(name.clone())).build());
-        Ok([config.clone()].into_iter().chain(others).collect())
+        let mut configs = vec![config.clone()];
+        for name in self.region.iter().skip(1) {
+            configs.push(config.to_builder().region(Region::new(name.clone())).build());
+        }
+        Ok(configs)
     }
 
     pub async fn region(&self) -> Result<SdkConfig, Failure> {

@@ -1,30 +1,31 @@
-//! `diagnose` and `check`.
+//! `diagnose`: finds and explains the episodes of throttling.
 
 use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use aws_config::SdkConfig;
 use clap::Args;
 use humantime_serde::re::humantime;
 use jiff::tz::TimeZone;
-use serde::Deserialize;
 use serde_json::json;
 use sideline::diagnose::{self, Inspector, Report, Status};
 use sideline::sim::{self, Incident};
 
 use crate::account::Account;
-use crate::{FINDINGS, Failure, INCOMPLETE, block_on, progress, say};
+use crate::exit::{Failure, INCOMPLETE, SUCCESS};
+use crate::inspector;
+use crate::output::print_line;
+use crate::runtime::block_on;
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
 #[derive(Args)]
 pub struct Diagnose {
     /// The start: an age such as 36h, or a date or time, in UTC unless it has an offset [default: 7 days before the end]
-    #[arg(long, value_parser = moment)]
+    #[arg(long, value_parser = parse_time)]
     since: Option<SystemTime>,
     /// The end, in the same forms [default: now]
-    #[arg(long, value_parser = moment)]
+    #[arg(long, value_parser = parse_time)]
     until: Option<SystemTime>,
     /// Also writes a self-contained page, with charts
     #[arg(long, value_name = "FILE")]
@@ -35,19 +36,6 @@ pub struct Diagnose {
     /// Reports on a simulated incident, and needs no account
     #[arg(long, conflicts_with_all = ["since", "until"])]
     demo: bool,
-}
-
-#[derive(Args)]
-pub struct Check {
-    /// The functions to audit [default: all]
-    #[arg(value_name = "FUNCTION")]
-    functions: Vec<String>,
-    /// Leaves out the findings of a rule, such as no-side-line
-    #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = rule)]
-    allow: Vec<diagnose::Check>,
-    /// Prints JSON
-    #[arg(long)]
-    json: bool,
 }
 
 impl Diagnose {
@@ -64,21 +52,21 @@ impl Diagnose {
             episodes.sort_by_key(|episode| Reverse(episode.throttles));
             let suspects: Vec<_> = episodes.iter().flat_map(|episode| &episode.suspects).collect();
             let cost: f64 = reports.iter().map(Report::cost).sum();
-            say(
+            print_line(
                 json!({ "simulated": self.demo, "suspects": suspects, "cost_usd": cost, "regions": reports }),
             )?;
         } else {
-            reports.iter().try_fold(say(heading)?, |(), report| say(format_args!("\n{report}")))?;
+            print_line(heading)?;
+            for report in &reports {
+                print_line(format_args!("\n{report}"))?;
+            }
         }
         if let Some(path) = &self.html {
             std::fs::write(path, diagnose::html(heading, &reports))
                 .map_err(|error| format!("{}: {error}", path.display()))?;
         }
-        Ok(if reports.iter().any(|report| report.status == Status::Unknown) {
-            INCOMPLETE
-        } else {
-            0
-        })
+        let is_incomplete = reports.iter().any(|report| report.status == Status::Unknown);
+        Ok(if is_incomplete { INCOMPLETE } else { SUCCESS })
     }
 
     async fn read(&self, account: &Account) -> Result<Vec<Report>, Failure> {
@@ -89,7 +77,7 @@ impl Diagnose {
         }
         let mut reports = Vec::new();
         for config in account.regions().await? {
-            reports.push(inspector(&config)?.diagnose(since, until).await);
+            reports.push(inspector::with_progress(&config)?.diagnose(since, until).await);
         }
         Ok(reports)
     }
@@ -100,48 +88,20 @@ async fn demo() -> Report {
     Inspector::new(&aws.config()).diagnose(end - Duration::from_secs(3600), end).await
 }
 
-impl Check {
-    pub async fn run(self, account: &Account) -> Result<u8, Failure> {
-        let mut audits = Vec::new();
-        for config in account.regions().await? {
-            let mut audit = inspector(&config)?.check(&self.functions).await;
-            audit.findings.retain(|finding| !self.allow.contains(&finding.check));
-            audits.push(audit);
-        }
-        if self.json {
-            say(json!({ "regions": audits }))?
-        } else {
-            audits.iter().try_for_each(say)?
-        }
-        Ok(match audits.iter().any(|audit| !audit.findings.is_empty()) {
-            true => FINDINGS,
-            false if audits.iter().any(|audit| !audit.gaps.is_empty()) => INCOMPLETE,
-            false => 0,
-        })
-    }
-}
-
-fn inspector(config: &SdkConfig) -> Result<Inspector, Failure> {
-    let bar = progress("{spinner} Reading {msg:22} {bar:30} {pos}/{len}")?;
-    Ok(Inspector::new(config).on_progress(move |what, done, all| {
-        bar.set_message(what.to_owned());
-        bar.set_length(all as u64);
-        bar.set_position(done as u64);
-    }))
-}
-
-fn moment(text: &str) -> Result<SystemTime, &'static str> {
+/// Reads a time with an offset, a date or time in UTC, or an age.
+fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
-    let since_1970 =
-        |time: jiff::Timestamp| Duration::from_secs(time.as_second().try_into().unwrap_or(0));
-    let time =
-        text.parse().ok().or_else(in_utc).map(|time| SystemTime::UNIX_EPOCH + since_1970(time));
-    let time =
-        time.or_else(|| SystemTime::now().checked_sub(humantime::parse_duration(text).ok()?));
+    let time = match text.parse::<jiff::Timestamp>().ok().or_else(in_utc) {
+        Some(timestamp) => {
+            let seconds = timestamp.as_second().try_into().unwrap_or(0);
+            Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
+        }
+        None => {
+            let age = humantime::parse_duration(text).ok();
+            age.and_then(|age| SystemTime::now().checked_sub(age))
+        }
+    };
+    // The default start is a week earlier, and must not be before 1970.
     time.filter(|time| *time > SystemTime::UNIX_EPOCH + WEEK)
         .ok_or("give an age such as 36h, or a time such as 2026-12-24 or 2026-12-24T10:00")
-}
-
-fn rule(name: &str) -> Result<diagnose::Check, serde::de::value::Error> {
-    diagnose::Check::deserialize(serde::de::value::StrDeserializer::new(name))
 }

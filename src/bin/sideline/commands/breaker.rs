@@ -1,10 +1,11 @@
-//! `breaker`.
+//! `breaker`: shows or forces the breaker that a fleet shares.
 
 use clap::{Args, ValueEnum};
 use sideline::{FleetBreaker, FleetState};
 
 use crate::account::Account;
-use crate::{Failure, say};
+use crate::exit::{Failure, SUCCESS};
+use crate::output::print_line;
 
 #[derive(Args)]
 pub struct Breaker {
@@ -30,14 +31,15 @@ enum Forced {
 
 impl Breaker {
     pub async fn run(self, account: &Account) -> Result<u8, Failure> {
-        let breaker =
-            FleetBreaker::new(&aws_sdk_dynamodb::Client::new(&account.region().await?), self.table);
+        let client = aws_sdk_dynamodb::Client::new(&account.region().await?);
+        let breaker = FleetBreaker::new(&client, self.table);
         match (self.force, self.release) {
             (Some(Forced::Open), _) => breaker.set(&self.name, FleetState::ForcedOpen).await?,
             (Some(Forced::Closed), _) => breaker.set(&self.name, FleetState::ForcedClosed).await?,
             (None, true) => breaker.set(&self.name, FleetState::Closed).await?,
             (None, false) => {}
         }
-        say(breaker.state(&self.name).await?).map(|()| 0)
+        print_line(breaker.state(&self.name).await?)?;
+        Ok(SUCCESS)
     }
 }

@@ -1,4 +1,4 @@
-//! `simulate`.
+//! `simulate`: replays a trace under a reservation, or searches for the least that is enough.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -9,7 +9,8 @@ use humantime_serde::re::humantime;
 use sideline::Settings;
 use sideline::sim::{self, Trace};
 
-use crate::{FINDINGS, Failure, progress, say};
+use crate::exit::{FINDINGS, Failure, SUCCESS};
+use crate::output::{print_line, progress_bar};
 
 #[derive(Args)]
 pub struct Simulate {
@@ -29,29 +30,29 @@ impl Simulate {
         let file = File::open(&self.trace).map_err(|error| format!("{path}: {error}"))?;
         let trace = Trace::read(file).map_err(|error| format!("{path}: {error}"))?;
         let settings = Settings::builder().seed(1).build()?;
-        let bar = progress("{spinner} Replaying")?;
-        let goal = humantime::format_duration(self.p99);
-        let (text, code) = match self.concurrency {
-            Some(limit) => {
-                let replay = sim::run(trace.replay(limit, &settings));
-                (replay.to_string(), if replay.handed_back.is_empty() { 0 } else { FINDINGS })
-            }
-            None => match sim::run(trace.least_limit(self.p99, &settings)) {
-                Ok((limit, replay)) => (
-                    format!(
-                        "Reserve {limit}: the least that does every call and adds at most {goal} at p99.\n\n{replay}"
-                    ),
-                    0,
-                ),
-                Err(replay) => (
-                    format!(
-                        "No reservation adds less than {goal} at p99. With the largest:\n\n{replay}"
-                    ),
-                    FINDINGS,
-                ),
-            },
-        };
+        let bar = progress_bar("{spinner} Replaying")?;
+        if let Some(limit) = self.concurrency {
+            let replay = sim::run(trace.replay(limit, &settings));
+            drop(bar);
+            print_line(&replay)?;
+            return Ok(if replay.handed_back.is_empty() { SUCCESS } else { FINDINGS });
+        }
+        let least = sim::run(trace.least_limit(self.p99, &settings));
         drop(bar);
-        say(text).map(|()| code)
+        let goal = humantime::format_duration(self.p99);
+        match least {
+            Ok((limit, replay)) => {
+                print_line(format!(
+                    "Reserve {limit}: the least that does every call and adds at most {goal} at p99.\n\n{replay}"
+                ))?;
+                Ok(SUCCESS)
+            }
+            Err(replay) => {
+                print_line(format!(
+                    "No reservation adds less than {goal} at p99. With the largest:\n\n{replay}"
+                ))?;
+                Ok(FINDINGS)
+            }
+        }
     }
 }

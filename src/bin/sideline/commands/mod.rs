@@ -1,0 +1,8 @@
+//! The subcommands, one to a file.
+
+pub mod breaker;
+pub mod check;
+pub mod diagnose;
+pub mod peek;
+pub mod redrive;
+pub mod simulate;
