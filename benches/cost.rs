@@ -1,4 +1,4 @@
-//! Runs the package in `benches/speed`, which is built without the features that tests turn on here.
+//! Runs the package in `benches/speed`, which is built without the features of tokio that tests turn on.
 //!
 //! `cargo bench --bench cost -- calls sdk` prints only those tables.
 
@@ -7,7 +7,7 @@ use std::process::Command;
 fn main() {
     let cargo = |verb| {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args([verb, "--release", "--locked", "--manifest-path", "benches/speed/Cargo.toml"]);
+        cargo.args([verb, "--release", "--locked", "--package", "speed"]);
         cargo.args(["--target-dir", "target/speed"]);
         cargo
     };

@@ -12,69 +12,89 @@
 //!
 //! The [`manual`] has a page for each, and [`sim`] runs them all with no account.
 #![cfg_attr(docsrs, feature(doc_cfg))]
+// The core offers the same to every feature, so only a build with all of them uses all of it.
+#![cfg_attr(
+    not(all(feature = "cli", feature = "handler", feature = "tower")),
+    allow(dead_code, unused_imports, unused_macros)
+)]
 
 #[cfg(feature = "aws")]
 mod aws;
+mod clock;
 #[cfg(feature = "diagnose")]
 pub mod diagnose;
+mod error;
+#[cfg(feature = "dynamodb")]
+mod fleet;
 mod guard;
 #[cfg(feature = "handler")]
 pub mod handler;
-#[cfg(any(doc, doctest))]
+#[cfg(any(
+    all(doc, not(doctest)),
+    all(doctest, feature = "cli", feature = "handler", feature = "tower")
+))]
 pub mod manual;
 mod policy;
-#[cfg(test)]
-mod promises;
-#[cfg(feature = "lambda")]
+#[cfg(feature = "aws")]
 mod route;
 #[cfg(feature = "sim")]
 pub mod sim;
+#[cfg(all(test, feature = "cli", feature = "handler"))]
+mod simulation_tests;
+mod sync;
 #[cfg(feature = "tower")]
 pub mod tower;
+#[cfg(any(feature = "aws", feature = "tower"))]
+mod transport;
 
-#[cfg(feature = "aws")]
-pub use aws::options::CallOptions;
-#[cfg(feature = "lambda")]
-pub use aws::{
-    error::{AwsError, FunctionError},
-    invoker::Invoker,
-    message::{JsonError, Reply, Request},
-    stream::Finished,
-};
 #[cfg(feature = "dynamodb")]
+pub use aws::dynamodb::table::{Table, Undone};
+#[cfg(feature = "lambda")]
+pub use aws::lambda::{invoke_all::Finished, invoker::Invoker, reply::Reply};
+#[cfg(feature = "aws")]
 pub use aws::{
-    fleet::{
-        FleetBreaker,
-        item::{FleetError, FleetState},
-    },
-    table::{Table, Undone},
+    attach::options::CallOptions,
+    error::{AwsError, FunctionError},
+    json::JsonError,
+    lambda::request::Request,
+};
+pub use error::{Error, ErrorKind, Limit};
+#[cfg(feature = "dynamodb")]
+pub use fleet::{
+    breaker::{FleetBreaker, FleetState},
+    error::FleetError,
 };
 pub use guard::{
-    BreakerState, Builder, Call, Error, ErrorKind, Event, Guard, Guards, Limit, Priority, Rate,
-    Scope, Settings, SettingsError, SharedBudget, Stats, Throttle, Verdict,
+    BreakerState, Builder, Call, Event, Guard, Guards, Priority, Rate, Scope, Settings,
+    SettingsError, SharedBudget, Stats, Throttle, Verdict,
 };
-#[cfg(any(feature = "sqs", feature = "kinesis"))]
+#[cfg(all(feature = "lambda", feature = "kinesis"))]
+pub use route::redrive::checkpoint::Checkpoint;
+#[cfg(all(feature = "lambda", any(feature = "sqs", feature = "kinesis")))]
 pub use route::redrive::{
     Redrive, RedriveBuilder,
     summary::{Fate, RedriveError, Summary},
 };
 #[cfg(feature = "s3")]
 pub use route::s3::S3Store;
+#[cfg(feature = "kinesis")]
+pub use route::sink::kinesis::KinesisSink;
 #[cfg(feature = "sqs")]
 pub use route::sink::sqs::SqsSink;
-#[cfg(feature = "lambda")]
+#[cfg(feature = "aws")]
 pub use route::{
     envelope::{Envelope, EnvelopeError, S3Pointer},
-    outcome::{Receipt, Routed, Unsent},
     reader::{ReadError, Reader},
-    router::{Router, RouterBuilder},
     rule::Rule,
     side_line::SideLine,
-    sink::{Parcel, Sink, SinkError, lambda::LambdaSink},
+    sink::{Parcel, Sink, SinkError},
 };
-#[cfg(feature = "kinesis")]
-pub use route::{redrive::checkpoint::Checkpoint, sink::kinesis::KinesisSink};
+#[cfg(feature = "lambda")]
+pub use route::{
+    router::{Receipt, Routed, Router, RouterBuilder, Unsent},
+    sink::lambda::LambdaSink,
+};
 
 #[cfg(feature = "aws")]
 #[doc(hidden)]
-pub use aws::attach as __attach;
+pub use aws::attach::expansion as __attach;

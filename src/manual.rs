@@ -31,6 +31,7 @@ pages! {
     tower: "tower.md",
     metrics: "metrics.md",
     sim: "sim.md",
+    architecture: "architecture.md",
     testing: "testing.md",
     benchmarks: "benchmarks.md",
 }

@@ -11,7 +11,6 @@ use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use bytes::Bytes;
 use serde::Deserialize;
 
-use super::explain::Explained;
 use crate::{Error, ErrorKind};
 
 /// Errors whose message quotes the payload.
@@ -19,12 +18,14 @@ const QUOTES_PAYLOAD: &[&str] =
     &["InvalidRequestContentException", "InvalidMessageContents", "SerializationException"];
 
 /// The last error of an invoke or of a send to the side line. No payload is in its text.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AwsError {
     /// The function ran and returned an error, crashed or timed out.
+    #[error(transparent)]
     Function(FunctionError),
     /// The service answered with an error.
+    #[error(fmt = describe_answer)]
     #[non_exhaustive]
     Service {
         /// The HTTP status.
@@ -35,6 +36,7 @@ pub enum AwsError {
         message: Option<String>,
     },
     /// The payload is larger than the service takes, and was not sent.
+    #[error("{size} bytes exceed the limit of {limit}")]
     #[non_exhaustive]
     TooLarge {
         /// Bytes that would have been sent.
@@ -43,6 +45,7 @@ pub enum AwsError {
         limit: usize,
     },
     /// The request could not be built, signed or sent, or its reply could not be read.
+    #[error(transparent)]
     Client(Arc<dyn StdError + Send + Sync>),
 }
 
@@ -56,34 +59,23 @@ impl AwsError {
         Self::Client(cause.into().into())
     }
 
-    /// An `SdkError` prints its whole response, so only chosen parts of it are kept. `None` if it
-    /// says nothing that the guard's error does not.
-    pub(crate) fn from_sdk<E>(failure: SdkError<E, HttpResponse>) -> Option<Self>
+    /// An `SdkError` prints its whole response, so only chosen parts of it are kept.
+    pub(crate) fn from_sdk<E>(failure: SdkError<E, HttpResponse>) -> Self
     where
         E: ProvideErrorMetadata + StdError + Send + Sync + 'static,
     {
         let SdkError::ServiceError(answer) = &failure else {
-            return failure.into_source().ok().and_then(Explained::strip).map(Self::client);
+            return Self::client(
+                failure.into_source().unwrap_or_else(|failure| failure.to_string().into()),
+            );
         };
         let status = answer.raw().status().as_u16();
         let error = answer.err();
-        Some(Self::service(status, error.code(), error.message()))
-    }
-
-    /// Whether any request to the same target would meet it, whatever it carried.
-    #[cfg(any(feature = "sqs", feature = "kinesis", feature = "dynamodb"))]
-    pub(crate) fn is_about_target(&self) -> bool {
-        let words =
-            ["NotFound", "NonExistent", "DoesNotExist", "AccessDenied", "UnrecognizedClient"];
-        match self {
-            Self::Service { status: 403 | 404, .. } | Self::Client(_) => true,
-            Self::Service { code: Some(code), .. } => words.iter().any(|word| code.contains(word)),
-            _ => false,
-        }
+        Self::service(status, error.code(), error.message())
     }
 
     /// If Lambda refused the payload itself, the reason under which that is diverted.
-    pub(crate) fn objection_to_payload(&self) -> Option<&'static str> {
+    pub(crate) fn payload_rejection(&self) -> Option<&'static str> {
         match self {
             Self::TooLarge { .. } | Self::Service { status: 413, .. } => Some("too_large"),
             Self::Service { status, code, .. } => {
@@ -96,38 +88,30 @@ impl AwsError {
 
     /// The error of a call that this ended before any attempt.
     pub(crate) fn before_sending(self, target: &str) -> Error<Self> {
-        Error::new(target.into(), ErrorKind::Permanent.into(), 0, false).with_last(Some(self))
+        Error::refused(target, ErrorKind::Permanent.into()).with_last(Some(self))
     }
 }
 
-impl fmt::Display for AwsError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Function(error) => error.fmt(f),
-            Self::Service { status, code, message } => {
-                write!(f, "HTTP {status}")?;
-                code.iter().try_for_each(|code| write!(f, " {}", code.escape_debug()))?;
-                message.iter().try_for_each(|message| write!(f, ": {message:?}"))
-            }
-            Self::TooLarge { size, limit } => write!(f, "{size} bytes exceed the limit of {limit}"),
-            Self::Client(cause) => cause.fmt(f),
-        }
+fn describe_answer(
+    status: &u16,
+    code: &Option<String>,
+    message: &Option<String>,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    write!(f, "HTTP {status}")?;
+    if let Some(code) = code {
+        write!(f, " {}", code.escape_debug())?;
     }
-}
-
-impl StdError for AwsError {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        match self {
-            Self::Client(cause) => cause.source(),
-            _ => None,
-        }
+    if let Some(message) = message {
+        write!(f, ": {message:?}")?;
     }
+    Ok(())
 }
 
 /// A function's own error: Lambda answered 200, with an `X-Amz-Function-Error` header.
 ///
 /// Only the type is printed, because a function's message often quotes its input.
-#[derive(Clone)]
+#[derive(Clone, thiserror::Error)]
 pub struct FunctionError(Arc<Details>);
 
 #[derive(Default, Deserialize)]
@@ -164,9 +148,10 @@ impl FunctionError {
 impl fmt::Display for FunctionError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the function returned an error")?;
-        self.error_type()
-            .iter()
-            .try_for_each(|name| write!(f, " of type {:?}", format!("{name:.200}")))
+        match self.error_type() {
+            Some(name) => write!(f, " of type {:?}", format!("{name:.200}")),
+            None => Ok(()),
+        }
     }
 }
 
@@ -176,5 +161,3 @@ impl fmt::Debug for FunctionError {
         f.debug_struct("FunctionError").field("type", &name).finish_non_exhaustive()
     }
 }
-
-impl StdError for FunctionError {}

@@ -1,32 +1,21 @@
-//! Guards for AWS SDK clients.
+//! Guards for requests to AWS.
+//!
+//! A user's requests are guarded from inside the SDK, by the hooks in `attach`. The crate's own are
+//! each an `own_call`, which waits for its turn and only then makes a `single_attempt` with the SDK.
 
-mod active;
-mod alarm;
-pub mod attach;
-#[cfg(any(feature = "sqs", feature = "kinesis", feature = "dynamodb"))]
+pub(crate) mod arn;
+pub(crate) mod attach;
 pub(crate) mod batcher;
-pub(crate) mod dynamodb_wire;
-#[cfg(feature = "lambda")]
+mod classify;
+pub(crate) mod client;
+mod client_limits;
+pub(crate) mod dynamodb;
 pub(crate) mod error;
-mod explain;
-#[cfg(feature = "dynamodb")]
-pub(crate) mod fleet;
-mod hold;
-pub(crate) mod hops;
-#[cfg(feature = "lambda")]
-pub(crate) mod invoker;
-#[cfg(any(feature = "sqs", feature = "kinesis", feature = "dynamodb"))]
-pub(crate) mod judge;
-#[cfg(feature = "lambda")]
-pub(crate) mod message;
-pub(crate) mod options;
-#[cfg(feature = "lambda")]
-pub(crate) mod own;
-mod repeat;
-mod steer;
-#[cfg(feature = "lambda")]
-pub(crate) mod stream;
-#[cfg(feature = "dynamodb")]
-pub(crate) mod table;
+mod idempotent;
+pub(crate) mod json;
+pub(crate) mod lambda;
+mod operation;
+pub(crate) mod own_call;
+pub(crate) mod single_attempt;
 pub(crate) mod target;
-mod wire;
+mod trace;

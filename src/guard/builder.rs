@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::shared_breaker::Connect;
 use super::{Event, Guard, Rate, Settings, SettingsError, SharedBudget};
 
 /// Builds a [`Guard`], or the [`Settings`] of many. Values are checked in `build`.
@@ -12,8 +13,22 @@ use super::{Event, Guard, Rate, Settings, SettingsError, SharedBudget};
 #[must_use]
 pub struct Builder<T> {
     name: Arc<str>,
-    settings: Settings,
+    pub(super) settings: Settings,
     builds: PhantomData<T>,
+}
+
+impl Guard {
+    /// Starts a guard with default settings. Its errors and events carry `name`.
+    pub fn builder(name: impl AsRef<str>) -> Builder<Self> {
+        Builder::new(name.as_ref().into())
+    }
+}
+
+impl Settings {
+    /// Starts from the defaults.
+    pub fn builder() -> Builder<Self> {
+        Builder::new(Arc::default())
+    }
 }
 
 impl Builder<Guard> {
@@ -41,7 +56,7 @@ impl Builder<Settings> {
 }
 
 impl<T> Builder<T> {
-    pub(super) fn new(name: Arc<str>) -> Self {
+    fn new(name: Arc<str>) -> Self {
         Self { name, settings: Settings::default(), builds: PhantomData }
     }
 
@@ -55,7 +70,8 @@ impl<T> Builder<T> {
     /// The default is `1..=10_000`.
     pub fn concurrency(mut self, bounds: RangeInclusive<u32>) -> Self {
         let values = &mut self.settings.values;
-        (values.min_concurrency, values.max_concurrency) = bounds.into_inner();
+        values.min_concurrency = *bounds.start();
+        values.max_concurrency = *bounds.end();
         self
     }
 
@@ -96,6 +112,7 @@ impl<T> Builder<T> {
     ///
     /// An attempt in flight counts as progress for 30 minutes, which is how long a Lambda function
     /// can run. [`attempt_timeout`](Self::attempt_timeout) ends a hung one sooner.
+    #[doc(alias = "stall_timeout")]
     pub fn patience(mut self, time: Duration) -> Self {
         self.settings.values.patience = Some(time);
         self
@@ -114,31 +131,6 @@ impl<T> Builder<T> {
     pub fn backoff(mut self, base: Duration, cap: Duration) -> Self {
         self.settings.values.backoff_base = base;
         self.settings.values.backoff_cap = cap;
-        self
-    }
-
-    /// Takes the delays after faults from a schedule of the `backoff` crate, which `start` makes
-    /// for each call that needs one.
-    ///
-    /// The call stops when the schedule ends or at [`max_attempts`](Self::max_attempts). Each delay
-    /// is held to the [cap](Self::backoff), because that crate's jitter exceeds its own.
-    ///
-    /// ```
-    /// let guard = sideline::Guard::builder("billing-api")
-    ///     .schedule(backoff::ExponentialBackoff::default)
-    ///     .build()?;
-    /// # Ok::<(), sideline::SettingsError>(())
-    /// ```
-    #[cfg(feature = "backoff")]
-    pub fn schedule<B>(mut self, start: impl Fn() -> B + Send + Sync + 'static) -> Self
-    where
-        B: backoff::backoff::Backoff + Send + 'static,
-    {
-        self.settings.schedule = Some(Arc::new(move || {
-            let mut schedule = start();
-            schedule.reset();
-            Box::new(std::iter::from_fn(move || schedule.next_backoff()))
-        }));
         self
     }
 
@@ -209,14 +201,14 @@ impl<T> Builder<T> {
 
     /// While the guard holds fewer than this many of its parent's slots, it gets the next that comes
     /// free. Its ceiling is the top of its [`concurrency`](Self::concurrency). The default is 0.
+    #[doc(alias = "reservation")]
     pub fn share(mut self, slots: u32) -> Self {
         self.settings.values.share = slots;
         self
     }
 
-    #[cfg(feature = "dynamodb")]
-    pub(crate) fn enlist(mut self, fleet: super::fleet::Enlist) -> Self {
-        self.settings.fleet = Some(fleet);
+    pub(crate) fn shared_breaker(mut self, connect: Connect) -> Self {
+        self.settings.shared_breaker = Some(connect);
         self
     }
 

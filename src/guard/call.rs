@@ -6,8 +6,10 @@ use std::time::Instant;
 
 use pin_project::pin_project;
 
-use super::run::Run;
-use super::{Error, Guard, Priority, Verdict};
+use super::call_state::CallState;
+use super::spec::CallSpec;
+use super::{Guard, Priority, Verdict};
+use crate::Error;
 
 /// A guarded call. Made by [`Guard::call`].
 ///
@@ -18,19 +20,33 @@ use super::{Error, Guard, Priority, Verdict};
 #[pin_project]
 #[must_use = "a call does nothing unless it is awaited"]
 pub struct Call<Op, Fut, E, C = fn(&E) -> Verdict> {
-    // Declared first, so that it is dropped before `run` frees its slot.
+    // Declared first, so that it is dropped before `state` frees its slot.
     #[pin]
     attempt: Option<Fut>,
-    run: Run,
+    state: CallState,
     operation: Op,
     classify: C,
     last: Option<E>,
 }
 
-impl<Op, Fut, E> Call<Op, Fut, E> {
-    pub(super) fn new(guard: Guard, operation: Op) -> Self {
-        let run = Run::new(guard);
-        Self { run, operation, classify: |_| Verdict::may_have_run(), attempt: None, last: None }
+impl Guard {
+    /// Runs `operation` once for each attempt, and not before that attempt is admitted.
+    ///
+    /// Handing over a closure says that it may be repeated. The methods of [`Call`] say otherwise,
+    /// set a deadline, or tell throttles from faults.
+    ///
+    /// # Errors
+    ///
+    /// The call ends with an [`Error`] if the guard refuses it, or if an attempt fails and no other
+    /// may follow.
+    pub fn call<Op, Fut, T, E>(&self, operation: Op) -> Call<Op, Fut, E>
+    where
+        Op: FnMut() -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let spec = CallSpec { is_idempotent: true, ..CallSpec::new(self.settings()) };
+        let state = CallState::new(self.clone(), spec);
+        Call { state, operation, classify: |_| Verdict::may_have_run(), attempt: None, last: None }
     }
 }
 
@@ -59,38 +75,26 @@ impl<Op, Fut, E, C> Call<Op, Fut, E, C> {
     /// # }
     /// ```
     pub fn classify<D: FnMut(&E) -> Verdict>(self, classify: D) -> Call<Op, Fut, E, D> {
-        let Self { run, operation, attempt, last, classify: _ } = self;
-        Call { run, operation, classify, attempt, last }
+        let Self { state, operation, attempt, last, classify: _ } = self;
+        Call { state, operation, classify, attempt, last }
     }
 
     /// Ends the call by this moment, unless another deadline is sooner.
     pub fn deadline(mut self, at: impl Into<Instant>) -> Self {
-        self.run.end_by(Some(at.into()));
+        self.state.amend(|spec| spec.end_by(Some(at.into())));
         self
     }
 
     /// Says how much the call matters. The default is the [scope's](crate::Scope::priority).
     pub fn priority(mut self, level: Priority) -> Self {
-        self.run.set_priority(Some(level));
+        self.state.amend(|spec| spec.priority = Some(level));
         self
     }
 
     /// Says whether an attempt that may have run can be sent again. The default is the guard's
     /// [setting](crate::Builder::repeatable), and without one, yes.
     pub fn repeatable(mut self, yes: bool) -> Self {
-        self.run.repeatable = yes;
-        self
-    }
-}
-
-#[cfg(any(feature = "sqs", feature = "kinesis", feature = "dynamodb"))]
-impl<Op, Fut, E, C> Call<Op, Fut, E, C> {
-    /// Starts a call that waits for the breaker, and whose batch enforces the attempt timeout.
-    pub(crate) fn in_batch(mut self, deadline: Option<Instant>) -> Self {
-        self.run.end_by(deadline);
-        self.run.start(super::now());
-        self.run.attempt_timeout = None;
-        self.run.wait_with(None, true);
+        self.state.amend(|spec| spec.repeatable = Some(yes));
         self
     }
 }
@@ -105,11 +109,11 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let run = this.run;
-        let result = loop {
+        let state = this.state;
+        let error = loop {
             let Some(attempt) = this.attempt.as_mut().as_pin_mut() else {
-                if let Err(error) = ready!(run.poll_admit(cx)) {
-                    break Err(error);
+                if let Err(error) = ready!(state.poll_admit(cx)) {
+                    break error;
                 }
                 this.attempt.set(Some((this.operation)()));
                 continue;
@@ -117,7 +121,7 @@ where
             let ended = match attempt.poll(cx) {
                 Poll::Ready(result) => Some(result),
                 Poll::Pending => {
-                    ready!(run.poll_cutoff(cx));
+                    ready!(state.poll_cutoff(cx));
                     None
                 }
             };
@@ -125,17 +129,17 @@ where
             this.attempt.set(None);
             let next = match ended {
                 Some(Ok(value)) => {
-                    run.on_success(true);
-                    break Ok(value);
+                    state.on_success(true);
+                    return Poll::Ready(Ok(value));
                 }
-                Some(Err(error)) => run.on_error((this.classify)(this.last.insert(error))),
-                None => run.on_cutoff(Verdict::may_have_run()),
+                Some(Err(error)) => state.on_error((this.classify)(this.last.insert(error))),
+                None => state.on_cutoff(Verdict::may_have_run()),
             };
             if let Err(error) = next {
-                break Err(error);
+                break error;
             }
         };
-        Poll::Ready(result.map_err(|error| error.with_last(this.last.take())))
+        Poll::Ready(Err(error.with_last(this.last.take())))
     }
 }
 

@@ -10,7 +10,8 @@ use std::task::{Context, Poll, Wake, Waker};
 use loom::sync::Notify;
 use loom::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use loom::thread;
-use sideline::{Builder, ErrorKind, Guard, Priority, SharedBudget, Throttle, Verdict};
+
+use crate::{Builder, ErrorKind, Guard, Priority, SharedBudget, Throttle, Verdict};
 
 fn model(check: fn()) {
     let mut runtime = tokio::runtime::Builder::new_current_thread();

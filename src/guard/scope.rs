@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use tokio::task::futures::TaskLocalFuture;
 
-use super::{Priority, now};
+use super::Priority;
+use super::observer::Observer;
+use crate::clock::now;
 use crate::policy::earlier;
 
 tokio::task_local! {
@@ -39,13 +41,10 @@ pub struct Scope {
     pub(crate) patience: Option<Duration>,
     pub(crate) priority: Priority,
     pub(crate) trace: Option<Arc<str>>,
-    /// In a function, how many hops its event has made.
-    #[cfg(feature = "aws")]
+    /// How many calls in a chain have led to this work, where that is counted.
     pub(crate) hops: Option<u32>,
-    #[cfg(feature = "aws")]
     pub(crate) max_hops: Option<u32>,
-    #[cfg(feature = "handler")]
-    pub(crate) trouble: Option<Arc<super::trouble::Trouble>>,
+    pub(crate) observer: Option<Arc<Observer>>,
 }
 
 impl Scope {
@@ -82,13 +81,18 @@ impl Scope {
         CURRENT.scope(self, future)
     }
 
-    #[cfg(feature = "handler")]
+    /// The same scope with a new observer, which hears of every guarded call inside.
+    pub(crate) fn observed(mut self) -> (Self, Arc<Observer>) {
+        let observer = Arc::new(Observer::new(self.observer.take()));
+        self.observer = Some(observer.clone());
+        (self, observer)
+    }
+
     pub(crate) fn after_hops(self, hops: u32) -> Self {
         Self { hops: self.hops.max(Some(hops)), ..self }
     }
 
-    #[cfg(feature = "handler")]
-    pub(crate) fn enter_now<R>(&self, act: impl FnOnce() -> R) -> R {
+    pub(crate) fn enter_sync<R>(&self, act: impl FnOnce() -> R) -> R {
         CURRENT.sync_scope(self.clone(), act)
     }
 

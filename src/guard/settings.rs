@@ -2,24 +2,22 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Builder, Event};
+use super::settings_error::{SettingsError, require};
+use super::shared_breaker::Connect;
+use super::{Event, Rate, SharedBudget};
 use crate::policy::backoff::Backoff;
 use crate::policy::budget;
 use crate::policy::outage::Thresholds;
-use crate::policy::quota::Quota;
 
 /// How long a call with no deadline waits on a target that makes no progress.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// How many attempts a call may make unless its settings or its SDK client allow more.
 pub(crate) const MAX_ATTEMPTS: u32 = 3;
-
-/// The longest time in which a rate's burst may refill.
-const LONGEST_REFILL: Duration = Duration::from_secs(366 * 24 * 3600);
 
 pub(super) type Hook = Arc<dyn Fn(&str, Event) + Send + Sync>;
 pub(super) type Delays = Box<dyn Iterator<Item = Duration> + Send>;
@@ -44,15 +42,8 @@ pub struct Settings {
     pub(crate) values: Values,
     pub(super) hook: Option<Hook>,
     pub(super) schedule: Option<Schedule>,
-    pub(super) parent: Option<super::SharedBudget>,
-    pub(super) fleet: Option<super::fleet::Enlist>,
-}
-
-impl Settings {
-    /// Starts from the defaults.
-    pub fn builder() -> Builder<Self> {
-        Builder::new(Arc::default())
-    }
+    pub(super) parent: Option<SharedBudget>,
+    pub(super) shared_breaker: Option<Connect>,
 }
 
 impl<'de> Deserialize<'de> for Settings {
@@ -69,7 +60,7 @@ impl fmt::Debug for Settings {
     }
 }
 
-/// [`Builder`] documents each field.
+/// [`Builder`](super::Builder) documents each field.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename = "Settings")]
 pub(crate) struct Values {
@@ -135,7 +126,9 @@ impl Default for Values {
 impl Values {
     pub(super) fn check(&self) -> Result<(), SettingsError> {
         check_concurrency(self.min_concurrency, self.max_concurrency)?;
-        self.rate.map(Rate::check).transpose()?;
+        if let Some(rate) = self.rate {
+            rate.check()?;
+        }
         for (field, count) in [
             ("initial_concurrency", Some(self.initial_concurrency)),
             ("max_attempts", self.max_attempts),
@@ -179,71 +172,6 @@ impl Values {
 /// A file may state either half of a pair alone.
 fn stated_pair<A, B>(a: Option<A>, b: Option<B>, defaults: (A, B)) -> Option<(A, B)> {
     (a.is_some() || b.is_some()).then(|| (a.unwrap_or(defaults.0), b.unwrap_or(defaults.1)))
-}
-
-/// A stated quota of calls in a period.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[must_use]
-pub struct Rate {
-    calls: u32,
-    #[serde(with = "humantime_serde")]
-    per: Duration,
-    burst: Option<u32>,
-}
-
-impl Rate {
-    /// So many `calls` in each period of `per`.
-    pub const fn new(calls: u32, per: Duration) -> Self {
-        Self { calls, per, burst: None }
-    }
-
-    /// So many `calls` a second.
-    pub const fn per_second(calls: u32) -> Self {
-        Self::new(calls, Duration::from_secs(1))
-    }
-
-    /// How many calls may go at once after a lull. The default is one period's worth.
-    pub const fn burst(mut self, calls: u32) -> Self {
-        self.burst = Some(calls);
-        self
-    }
-
-    pub(crate) fn check(self) -> Result<(), SettingsError> {
-        let burst = self.burst.unwrap_or(self.calls);
-        require(self.calls >= 1, "rate.calls", "at least 1")?;
-        require(burst >= 1, "rate.burst", "at least 1")?;
-        let interval = self.per / self.calls;
-        require(!interval.is_zero(), "rate.per", "at least 1 ns for each call")?;
-        require(interval.saturating_mul(burst) <= LONGEST_REFILL, "rate", "refilled within a year")
-    }
-
-    pub(crate) fn quota(self, now: Instant) -> Option<Quota> {
-        Quota::new(self.per.checked_div(self.calls)?, self.burst.unwrap_or(self.calls), now)
-    }
-}
-
-/// A setting is outside its range.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SettingsError {
-    field: &'static str,
-    range: &'static str,
-}
-
-impl fmt::Display for SettingsError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` must be {}", self.field, self.range)
-    }
-}
-
-impl std::error::Error for SettingsError {}
-
-pub(crate) fn require(
-    holds: bool,
-    field: &'static str,
-    range: &'static str,
-) -> Result<(), SettingsError> {
-    if holds { Ok(()) } else { Err(SettingsError { field, range }) }
 }
 
 pub(super) fn check_concurrency(min: u32, max: u32) -> Result<(), SettingsError> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ErrorKind;
+use crate::error::{Blame, ErrorKind, Rejection};
 
 /// Which of a target's limits refused an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,14 +31,22 @@ pub enum Throttle {
 /// | [`lost_connection`](Self::lost_connection) | The same | The breaker, after 256 in a row |
 /// | [`failed`](Self::failed) | Only with [`retry_failed`](crate::Builder::retry_failed) | The breaker, after 100 in a row |
 /// | [`permanent`](Self::permanent) | No | Only that the target is up |
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
+#[doc(alias = "classification")]
 #[must_use]
 pub struct Verdict {
     pub(crate) class: Class,
     pub(crate) retry_after: Option<Duration>,
-    /// The attempt teaches the guard nothing, and its retry costs no budget.
-    pub(crate) quiet: bool,
-    pub(crate) lost_connection: bool,
+    pub(crate) blame: Blame,
+    /// Whether the guard has heard of this failure before, as from another entry of one batch.
+    pub(crate) is_duplicate: bool,
+}
+
+// A verdict that the crate gives equals the one that a user can write for the same failure.
+impl PartialEq for Verdict {
+    fn eq(&self, other: &Self) -> bool {
+        self.class == other.class && self.retry_after == other.retry_after
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,34 +54,45 @@ pub(crate) enum Class {
     Throttled(Throttle),
     NotRun,
     MayHaveRun,
+    LostConnection,
     Failed,
     Permanent,
 }
 
 impl Class {
     pub fn may_have_run(self) -> bool {
-        matches!(self, Self::MayHaveRun | Self::Failed)
-    }
-
-    /// The kind of a call that ends on such an attempt.
-    pub fn kind(self) -> ErrorKind {
-        match self {
-            Self::Failed => ErrorKind::Failed,
-            Self::Permanent => ErrorKind::Permanent,
-            Self::Throttled(_) | Self::NotRun | Self::MayHaveRun => ErrorKind::Fault,
-        }
+        matches!(self, Self::MayHaveRun | Self::LostConnection | Self::Failed)
     }
 }
 
 impl Verdict {
     pub(crate) const fn new(class: Class) -> Self {
-        Self { class, retry_after: None, quiet: false, lost_connection: false }
+        let blame = match class {
+            Class::Failed | Class::Permanent => Blame::Input,
+            _ => Blame::Target,
+        };
+        Self { class, blame, retry_after: None, is_duplicate: false }
     }
 
-    #[cfg(feature = "aws")]
-    pub(crate) const fn quiet(mut self) -> Self {
-        self.quiet = true;
+    pub(crate) const fn blaming(mut self, blame: Blame) -> Self {
+        self.blame = blame;
         self
+    }
+
+    /// Whether the failure is news of the target. If not, the guard learns nothing from it, and
+    /// its retry costs no budget.
+    pub(crate) fn is_evidence(self) -> bool {
+        !self.is_duplicate && !matches!(self.blame, Blame::Client | Blame::Conflict)
+    }
+
+    /// How a call ends if this is its last attempt.
+    pub(crate) fn rejection(self) -> Rejection {
+        let kind = match self.class {
+            Class::Failed => ErrorKind::Failed,
+            Class::Permanent => ErrorKind::Permanent,
+            _ => ErrorKind::Fault,
+        };
+        Rejection { blame: self.blame, ..kind.into() }
     }
 
     /// The target turned the attempt away because it is at a limit.
@@ -94,7 +113,7 @@ impl Verdict {
     /// The connection broke before an answer came. It is [`may_have_run`](Self::may_have_run), but
     /// the breaker allows for a pool of stale connections.
     pub const fn lost_connection() -> Self {
-        Self { lost_connection: true, ..Self::may_have_run() }
+        Self::new(Class::LostConnection)
     }
 
     /// The work ran and failed on this input.

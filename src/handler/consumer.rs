@@ -9,9 +9,9 @@ use futures_util::FutureExt;
 use lambda_runtime::{Error as BoxError, LambdaEvent};
 use serde_json::{Value, json};
 
-use super::batch::engine::Problem;
+use super::batch::RecordError;
 use super::{Batch, BatchHandler};
-use crate::route::reader::dead_letter;
+use crate::route::reader::dead_letter::dead_letter;
 use crate::{Envelope, ReadError, Reader, Scope};
 
 impl Batch {
@@ -53,15 +53,16 @@ impl Batch {
                 if matches!(source, Some("aws:sqs" | "aws:kinesis")) {
                     let consumer = &consumer;
                     let work = move |record: Value, body| async move {
-                        consumer.take(&record, body).await
+                        consumer.consume(&record, body).await
                     };
-                    return Ok(batch.process(event, work).await?);
+                    return Ok(batch.0.process(event, work).await?);
                 }
                 let sns = event.payload["Records"][0]["Sns"]["Message"].as_str();
                 let body = sns.map_or_else(|| event.payload.to_string(), Into::into);
                 let message = json!({ "messageId": event.context.request_id });
                 Ok(batch
-                    .process_alone(&event.context, consumer.take(&message, body.into()))
+                    .0
+                    .process_alone(&event.context, consumer.consume(&message, body.into()))
                     .await?)
             }
             .boxed()
@@ -75,7 +76,7 @@ struct Consumer<F> {
 }
 
 impl<F: Fn(Envelope) -> Fut, Fut: Future<Output = Result<(), BoxError>>> Consumer<F> {
-    async fn take(&self, message: &Value, body: Bytes) -> Result<(), Problem> {
+    async fn consume(&self, message: &Value, body: Bytes) -> Result<(), RecordError> {
         let (envelopes, error) = match self.reader.read(&body).await {
             Ok(envelopes) => (envelopes, None),
             Err(ReadError::Unknown) => (vec![dead_letter(message, body).0], None),
@@ -83,24 +84,24 @@ impl<F: Fn(Envelope) -> Fut, Fut: Future<Output = Result<(), BoxError>>> Consume
             Err(error) => (Vec::new(), Some(error)),
         };
         // A record that fails again holds back only those of its own key.
-        let mut stuck = HashSet::new();
+        let mut failed_keys = HashSet::new();
         let mut result = Ok(());
         for envelope in envelopes {
             let key = envelope.key().map(String::from);
             let scope = Scope::current().after_hops(envelope.hops());
-            if key.as_ref().is_some_and(|key| stuck.contains(key)) {
+            if key.as_ref().is_some_and(|key| failed_keys.contains(key)) {
                 continue;
             }
             let handling = AssertUnwindSafe(async { (self.handle)(envelope).await }).catch_unwind();
             if let Err(error) =
                 scope.enter(handling).await.unwrap_or(Err("the handler panicked".into()))
             {
-                stuck.extend(key);
-                result = Err(Problem::failed(error));
+                failed_keys.extend(key);
+                result = Err(RecordError::failed(error));
             }
         }
         let Some(error) = error else { return result };
         tracing::error!(%error, "a side-line message could not be read");
-        Err(Problem::unreadable(error))
+        Err(RecordError::unreadable(error))
     }
 }

@@ -4,15 +4,15 @@
 //! [the three side-line patterns](crate::manual::patterns).
 
 mod batch;
-mod cause;
 mod consumer;
 mod scoped;
+mod self_trigger;
 
 pub use aws_lambda_events::dynamodb::EventRecord as DynamoDbRecord;
 pub use aws_lambda_events::kinesis::KinesisEventRecord;
 pub use aws_lambda_events::sqs::SqsMessage;
-pub use batch::record::{Record, Source};
-pub use batch::reply::{BatchError, BatchReply};
-pub use batch::{Batch, BatchBuilder, BatchHandler, Mapping};
-pub use cause::caused_by_self;
+pub use batch::{
+    Batch, BatchBuilder, BatchError, BatchHandler, BatchReply, Mapping, Record, Source,
+};
 pub use scoped::{Scoped, scoped};
+pub use self_trigger::caused_by_self;

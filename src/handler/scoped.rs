@@ -1,15 +1,15 @@
 //! Gives each invocation's deadline and trace header to the calls that it makes.
 
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use lambda_runtime::LambdaEvent;
 use tokio::task::futures::TaskLocalFuture;
 use tower_service::Service;
 
 use crate::Scope;
-use crate::aws::hops;
-use crate::guard::now;
+use crate::aws::lambda::hops;
+use crate::clock::now;
 use crate::policy::after;
 
 /// Waiting in a function is billed and holds a slot, so a stalled target gets only as long as the
@@ -80,7 +80,7 @@ impl<S: Service<LambdaEvent<A>>, A> Service<LambdaEvent<A>> for Scoped<S> {
 
     fn call(&mut self, event: LambdaEvent<A>) -> Self::Future {
         let scope = Scope { max_hops: self.max_hops, ..scope_of(&event.context, self.margin) };
-        let handling = scope.enter_now(|| self.handler.call(event));
+        let handling = scope.enter_sync(|| self.handler.call(event));
         scope.enter(handling)
     }
 }
@@ -88,28 +88,30 @@ impl<S: Service<LambdaEvent<A>>, A> Service<LambdaEvent<A>> for Scoped<S> {
 pub(super) fn scope_of(context: &lambda_runtime::Context, margin: Option<Duration>) -> Scope {
     let in_context =
         context.client_context.as_ref().and_then(|c| c.custom.get(hops::FIELD)?.parse().ok());
-    let hops = in_context.max(context.xray_trace_id.as_deref().and_then(hops::in_trace));
-    let scope =
-        Scope { patience: Some(PATIENCE), ..Scope::current().after_hops(hops.unwrap_or(0)) };
-    let scope = deadline(context, margin, 1).into_iter().fold(scope, Scope::deadline);
-    context.xray_trace_id.iter().fold(scope, Scope::trace)
+    let in_trace = context.xray_trace_id.as_deref().and_then(hops::in_trace);
+    let mut scope = Scope::current().after_hops(in_context.max(in_trace).unwrap_or(0));
+    scope.patience = Some(PATIENCE);
+    if let Some(left) = time_left(context) {
+        scope = scope.deadline(after(now(), left.saturating_sub(margin_of(left, margin))));
+    }
+    if let Some(header) = &context.xray_trace_id {
+        scope = scope.trace(header);
+    }
+    scope
 }
 
 /// A scope for tidying up, which may use half of the margin.
-#[cfg(feature = "sqs")]
-pub(super) fn last_moments(context: &lambda_runtime::Context, margin: Option<Duration>) -> Scope {
-    Scope { deadline: deadline(context, margin, 2), ..scope_of(context, margin) }
+pub(super) fn cleanup_scope(context: &lambda_runtime::Context, margin: Option<Duration>) -> Scope {
+    let deadline = |left: Duration| after(now(), left.saturating_sub(margin_of(left, margin) / 2));
+    Scope { deadline: time_left(context).map(deadline), ..scope_of(context, margin) }
 }
 
-/// The invocation's deadline, less one of so many `parts` of the margin.
-fn deadline(
-    context: &lambda_runtime::Context,
-    margin: Option<Duration>,
-    parts: u32,
-) -> Option<Instant> {
+fn time_left(context: &lambda_runtime::Context) -> Option<Duration> {
     let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let left = Duration::from_millis(context.deadline).saturating_sub(since_1970);
-    let margin = margin.unwrap_or((left / MARGIN_SHARE).min(LONGEST_MARGIN));
-    (context.deadline >= EARLIEST_DEADLINE)
-        .then(|| after(now(), left.saturating_sub(margin / parts)))
+    let deadline = Duration::from_millis(context.deadline);
+    (context.deadline >= EARLIEST_DEADLINE).then(|| deadline.saturating_sub(since_1970))
+}
+
+fn margin_of(left: Duration, stated: Option<Duration>) -> Duration {
+    stated.unwrap_or((left / MARGIN_SHARE).min(LONGEST_MARGIN))
 }

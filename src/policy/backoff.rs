@@ -17,9 +17,9 @@ impl Backoff {
     }
 
     /// A delay between zero and the ceiling. The cap comes first, so draws never pile up on it.
-    pub fn delay(self, earlier: u32, roll: f64) -> Duration {
+    pub fn delay(self, earlier: u32, jitter: f64) -> Duration {
         let ceiling = self.ceiling(earlier);
-        ceiling.mul_f64(roll).min(ceiling)
+        ceiling.mul_f64(jitter).min(ceiling)
     }
 }
 
@@ -77,9 +77,9 @@ mod tests {
             base in prop_oneof![any::<Duration>(), (1..u64::MAX).prop_map(Duration::from_nanos)],
             cap in prop_oneof![any::<Duration>(), (1..1u64 << 40).prop_map(Duration::from_nanos)],
             earlier in prop_oneof![0..70u32, any::<u32>()],
-            roll in prop_oneof![0.0..1.0, Just(1.0 - f64::EPSILON)],
+            jitter in prop_oneof![0.0..1.0, Just(1.0 - f64::EPSILON)],
         ) {
-            let delay = Backoff { base, cap }.delay(earlier, roll);
+            let delay = Backoff { base, cap }.delay(earlier, jitter);
             prop_assert!(delay <= cap);
         }
     }

@@ -107,10 +107,13 @@ impl Breaker {
         if self.is_closed_by(now) {
             return self.close();
         }
+        if self.open.as_ref()?.is_refusing {
+            return None;
+        }
         // The probes of a target that hangs have not failed yet when calls stop waiting for them.
         let until = self.refuses_until(now)?;
-        let was_refusing = std::mem::replace(&mut self.open.as_mut()?.is_refusing, true);
-        (!was_refusing).then(|| Change::Opened(until - now))
+        self.open.as_mut()?.is_refusing = true;
+        Some(Change::Opened(until - now))
     }
 
     /// An attempt goes. If it is a probe, calls wait for it for as long as a success `takes`.

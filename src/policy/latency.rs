@@ -34,14 +34,26 @@ impl Latency {
             self.period_ends = Some(after(now, PERIOD));
             self.wanted = SAMPLES_A_PERIOD;
         }
-        self.wanted.checked_sub(1).map(|left| self.wanted = left).is_some()
+        if self.wanted == 0 {
+            return false;
+        }
+        self.wanted -= 1;
+        true
     }
 
+    #[inline]
     pub fn on_success(&mut self, took: Duration) {
         let took = took.as_secs_f64();
-        self.samples = SAMPLES.min(self.samples + 1);
-        let gain = f64::from(self.samples).recip();
-        let error = if self.samples == 1 { took / 2.0 } else { (took - self.mean).abs() };
+        let mut error = (took - self.mean).abs();
+        let mut gain = 1.0 / f64::from(SAMPLES);
+        // The first samples make a plain average.
+        if self.samples < SAMPLES {
+            self.samples += 1;
+            gain = f64::from(self.samples).recip();
+            if self.samples == 1 {
+                error = took / 2.0;
+            }
+        }
         self.deviation += (error - self.deviation) * gain;
         self.mean += (took - self.mean) * gain;
     }

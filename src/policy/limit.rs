@@ -11,7 +11,7 @@
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::trust::{CLUSTER, Fit, Pass, Response, SURPLUS, Throttled, Trust, tolerance};
+use super::trust::{Bypass, CLUSTER, Fit, Response, SURPLUS, Throttled, Trust, tolerance};
 use super::{MEMORY, ROUND_TRIP, after, before};
 
 /// After a cut the limit holds still for a round of successes, or this long if they are slow to
@@ -80,9 +80,9 @@ impl Limiter {
         self.min
     }
 
-    /// The most that may be in flight for an attempt with this `pass`.
-    pub fn slots_with(&self, pass: Pass) -> u32 {
-        if self.trust.allows(pass) { self.max } else { self.slots }
+    /// The most that may be in flight for an attempt with this `bypass`.
+    pub fn slots_with(&self, bypass: Bypass) -> u32 {
+        if self.trust.allows(bypass) { self.max } else { self.slots }
     }
 
     pub fn is_ramping(&self) -> bool {
@@ -94,13 +94,11 @@ impl Limiter {
     }
 
     /// Whether the last few steps all found room.
-    #[cfg(feature = "lambda")]
     pub fn is_climbing(&self) -> bool {
         self.slots < self.max && (self.is_ramping() || self.step > CLUSTER as u32)
     }
 
     /// Skips the first steps, unless a throttle has shown that there is no room for that.
-    #[cfg(any(feature = "sqs", feature = "kinesis", feature = "dynamodb"))]
     pub fn start_at_least(&mut self, slots: u32) {
         if self.is_ramping() && self.slots < slots {
             self.slots = slots.min(self.max);
@@ -159,7 +157,7 @@ impl Limiter {
     }
 
     /// An attempt went past the limit. It takes the place of one that the queue could have made.
-    pub fn on_passed(&mut self) {
+    pub fn on_bypassed(&mut self) {
         self.surplus = (self.surplus - 1.0).max(-1.0);
     }
 
@@ -212,9 +210,9 @@ impl Limiter {
         // Attempts that were sent together with the one that started the limit do not test it, and
         // may have reached the target in any order. The next throttle shows where the wall is.
         let is_stale = self.started_at.is_some_and(|at| throttled.sent_at <= at);
-        let is_in_volley = is_stale || (self.trust.is_untested() && throttled.was_queued);
+        let is_same_burst = is_stale || (self.trust.is_untested() && throttled.was_queued);
         let fit = match self.wall {
-            _ if is_in_volley && throttled.others > 0 => Fit::Agrees,
+            _ if is_same_burst && throttled.others > 0 => Fit::Agrees,
             _ if running == 0 || is_costly => Fit::Hopeless,
             Some(wall) if running.abs_diff(wall) > throttled.uncertainty() => Fit::Contradicts,
             _ => Fit::Agrees,
@@ -231,7 +229,7 @@ impl Limiter {
             }
             Response::Confirm if is_stale => self.wall = None,
             Response::Confirm if self.wall.is_none() => self.wall = Some(running),
-            Response::Confirm if self.step > 1 => self.trust.on_borne_out(),
+            Response::Confirm if self.step > 1 => self.trust.on_confirmed(),
             Response::Ignore if self.is_ramping() => self.wait_for(throttled.round_trip),
             _ => {}
         }
@@ -399,7 +397,7 @@ mod tests {
                 false,
                 now,
             );
-            assert_eq!(limiter.slots_with(Pass::Doubted) == 1000, is_doubted, "{others}");
+            assert_eq!(limiter.slots_with(Bypass::Doubted) == 1000, is_doubted, "{others}");
         }
     }
 

@@ -1,24 +1,20 @@
 //! The decisions, as plain state machines.
 //!
 //! Nothing here locks, sleeps or reads a clock. Time and chance arrive as arguments: `now`, and a
-//! `roll` drawn evenly from `0.0..1.0`.
+//! `jitter` drawn evenly from `0.0..1.0`.
 
-#[cfg(feature = "lambda")]
 pub(crate) mod anomaly;
 pub(crate) mod backoff;
 pub(crate) mod breaker;
 pub(crate) mod budget;
 pub(crate) mod cluster;
 pub(crate) mod congestion;
-#[cfg(feature = "lambda")]
-mod histogram;
 pub(crate) mod latency;
 pub(crate) mod limit;
 pub(crate) mod outage;
 pub(crate) mod pace;
 pub(crate) mod quota;
-#[cfg(feature = "lambda")]
-mod suspicion;
+pub(crate) mod stall;
 pub(crate) mod trust;
 
 use std::time::{Duration, Instant};

@@ -9,7 +9,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::trust::{CLUSTER, Fit, Pass, Response, SURPLUS, Throttled, Trust};
+use super::trust::{Bypass, CLUSTER, Fit, Response, SURPLUS, Throttled, Trust};
 use super::{ROUND_TRIP, after, before, seconds};
 
 /// The share of the measured rate at which the climb starts. It refills the bucket a little.
@@ -75,9 +75,9 @@ impl Pacer {
     }
 
     /// When the next attempt may go, if not now.
-    pub fn shut_until(&self, pass: Pass, now: Instant) -> Option<Instant> {
+    pub fn shut_until(&self, bypass: Bypass, now: Instant) -> Option<Instant> {
         let next_send = self.cut.as_ref()?.next_send;
-        (now < next_send && !self.trust.allows(pass)).then_some(next_send)
+        (now < next_send && !self.trust.allows(bypass)).then_some(next_send)
     }
 
     pub fn is_doubted(&self) -> bool {
@@ -128,7 +128,7 @@ impl Pacer {
                 let mut ceiling = f64::INFINITY;
                 if response == Response::Confirm {
                     ceiling = pace;
-                    self.trust.on_borne_out();
+                    self.trust.on_confirmed();
                 }
                 self.cut = Some(Cut { rate: measured.rate.min(ceiling), ..measured });
                 self.count_from(now, 0.0);
@@ -204,7 +204,7 @@ mod tests {
         let mut pacer = Pacer::new(start);
         let now = start + SLACK;
         (0..sent).for_each(|_| pacer.on_send(start));
-        assert_eq!((pacer.rate(start), pacer.shut_until(Pass::None, start)), (None, None));
+        assert_eq!((pacer.rate(start), pacer.shut_until(Bypass::None, start)), (None, None));
         (0..refused).for_each(|_| throttle(&mut pacer, start, now));
         (pacer, now)
     }
@@ -237,7 +237,7 @@ mod tests {
     fn a_freeze_counts_as_time_without_throttles() {
         let (mut pacer, now) = throttled(101, 1);
         pacer.on_thaw(Duration::from_secs(10));
-        assert_eq!((pacer.rate(now), pacer.shut_until(Pass::None, now)), (None, None));
+        assert_eq!((pacer.rate(now), pacer.shut_until(Bypass::None, now)), (None, None));
     }
 
     #[test]
@@ -245,11 +245,11 @@ mod tests {
         let (mut pacer, now) = throttled(101, 1);
         let first = now + Duration::from_millis(10);
         assert_eq!(
-            (pacer.shut_until(Pass::None, now), pacer.shut_until(Pass::None, first)),
+            (pacer.shut_until(Bypass::None, now), pacer.shut_until(Bypass::None, first)),
             (Some(first), None)
         );
         pacer.on_send(first);
-        assert_eq!((pacer.shut_until(Pass::None, first).unwrap() - first).as_millis(), 11);
+        assert_eq!((pacer.shut_until(Bypass::None, first).unwrap() - first).as_millis(), 11);
         assert!(pacer.is_pacing());
         pacer.on_send(now + 10 * WINDOW);
         assert!(!pacer.is_pacing());
@@ -288,9 +288,9 @@ mod tests {
         let (mut pacer, now) = throttled(101, 1);
         let soon = now + WINDOW / 10;
         (0..9).for_each(|_| pacer.on_send(soon));
-        assert!(pacer.shut_until(Pass::Doubted, soon).is_some());
+        assert!(pacer.shut_until(Bypass::Doubted, soon).is_some());
         throttle(&mut pacer, soon, soon);
-        assert_eq!(pacer.shut_until(Pass::Doubted, soon), None);
-        assert!(pacer.shut_until(Pass::None, soon).is_some());
+        assert_eq!(pacer.shut_until(Bypass::Doubted, soon), None);
+        assert!(pacer.shut_until(Bypass::None, soon).is_some());
     }
 }

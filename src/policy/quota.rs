@@ -34,14 +34,14 @@ impl Quota {
 
     /// Takes a token, or says when there will be one.
     pub fn try_take(&mut self, now: Instant) -> Result<(), Instant> {
-        self.pass(now - self.moved_to);
+        self.advance(now - self.moved_to);
         self.moved_to = self.moved_to.max(now);
         let clock = self.limiter.clock();
         self.limiter.check().map_err(|denied| after(now, denied.wait_time_from(clock.now())))
     }
 
     /// Lets time pass. Beyond a full bucket more time changes nothing.
-    pub fn pass(&mut self, time: Duration) {
+    pub fn advance(&mut self, time: Duration) {
         self.limiter.clock().advance(time.min(self.quota.burst_size_replenished_in()));
     }
 }
@@ -58,7 +58,7 @@ mod tests {
         assert_eq!(quota.rate(), 5.0);
         for (idle, frozen) in [(0, 0), (2, 0), (0, 3600), (3600, u64::MAX)] {
             now += Duration::from_secs(idle);
-            quota.pass(Duration::from_secs(frozen));
+            quota.advance(Duration::from_secs(frozen));
             (0..5).for_each(|_| assert_eq!(quota.try_take(now), Ok(())));
             assert_eq!(quota.try_take(now), Err(now + interval));
         }

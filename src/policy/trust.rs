@@ -88,7 +88,7 @@ pub(crate) enum Response {
 
 /// Which learned limits an attempt may exceed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Pass {
+pub(crate) enum Bypass {
     None,
     /// Those in doubt.
     Doubted,
@@ -110,7 +110,7 @@ enum State {
 #[derive(Debug)]
 pub(crate) struct Trust {
     state: State,
-    /// For how many throttles the limit was last in doubt. It shrinks as the limit is borne out.
+    /// For how many throttles the limit was last in doubt. It shrinks as the limit is confirmed.
     doubt: u32,
     throttled_at: Option<Instant>,
 }
@@ -128,11 +128,11 @@ impl Trust {
         matches!(self.state, State::Doubted(_))
     }
 
-    pub fn allows(&self, pass: Pass) -> bool {
+    pub fn allows(&self, bypass: Bypass) -> bool {
         match self.state {
-            State::Untested => pass == Pass::Unproven,
-            State::Doubted(_) => pass != Pass::None,
-            State::Trusted { is_proven } => pass == Pass::Unproven && !is_proven,
+            State::Untested => bypass == Bypass::Unproven,
+            State::Doubted(_) => bypass != Bypass::None,
+            State::Trusted { is_proven } => bypass == Bypass::Unproven && !is_proven,
         }
     }
 
@@ -146,7 +146,7 @@ impl Trust {
     }
 
     /// Sending below the limit drew no throttle, and trying above it drew one.
-    pub fn on_borne_out(&mut self) {
+    pub fn on_confirmed(&mut self) {
         self.state = State::Trusted { is_proven: true };
         self.doubt -= self.doubt.div_ceil(CLUSTER as u32);
     }
@@ -210,7 +210,7 @@ mod tests {
     /// Contradicts the limit, and counts the throttles until it starts again.
     fn doubt(trust: &mut Trust) -> usize {
         throttle(trust, Fit::Contradicts);
-        assert!(trust.allows(Pass::Doubted) && !trust.allows(Pass::None));
+        assert!(trust.allows(Bypass::Doubted) && !trust.allows(Bypass::None));
         (0..).take_while(|_| throttle(trust, Fit::Agrees) != Response::Start).count()
     }
 
@@ -219,17 +219,17 @@ mod tests {
         let mut trust = Trust::new();
         let alone = Throttled { is_clustered: false, ..Throttled::clustered(9, Instant::now()) };
         assert!((0..1000).all(|_| trust.on_throttle(&alone, Fit::Agrees) == Response::Ignore));
-        assert!(trust.allows(Pass::Unproven) && !trust.allows(Pass::Doubted));
+        assert!(trust.allows(Bypass::Unproven) && !trust.allows(Bypass::Doubted));
     }
 
     #[test]
     fn each_contradiction_puts_the_next_trial_further_off_until_the_limit_is_borne_out() {
         let mut trust = Trust::new();
         assert_eq!(throttle(&mut trust, Fit::Agrees), Response::Start);
-        assert!(trust.allows(Pass::Unproven) && !trust.allows(Pass::Doubted));
+        assert!(trust.allows(Bypass::Unproven) && !trust.allows(Bypass::Doubted));
         assert_eq!([(); 7].map(|()| doubt(&mut trust)), [4, 16, 64, 256, 1024, 4096, 4096]);
-        (0..30).for_each(|_| trust.on_borne_out());
-        assert!(!trust.allows(Pass::Unproven));
+        (0..30).for_each(|_| trust.on_confirmed());
+        assert!(!trust.allows(Bypass::Unproven));
         assert_eq!(doubt(&mut trust), 4);
     }
 

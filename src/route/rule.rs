@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::Request;
-use crate::policy::anomaly::Signs;
+use crate::policy::anomaly::AnomalyFlags;
 
 /// Picks out payloads for the side line, and names the reason.
 ///
@@ -29,7 +29,7 @@ pub struct Rule {
     pub(super) keyed: bool,
 }
 
-type Test = dyn Fn(&Request, Signs) -> Option<Arc<str>> + Send + Sync;
+type Test = dyn Fn(&Request, AnomalyFlags) -> Option<Arc<str>> + Send + Sync;
 
 impl Rule {
     /// Payloads for which `predicate` is true, with `reason` as the reason.
@@ -71,24 +71,24 @@ impl Rule {
     /// Payloads of a [key](crate::RouterBuilder::key_by) that takes far more than its share while
     /// the main line is full. The reason is `noisy_key`. A batch has no line, so there it picks out nothing.
     pub fn noisy_key() -> Self {
-        Self::by_key("noisy_key", |signs| signs.noisy)
+        Self::by_key("noisy_key", |flags| flags.noisy)
     }
 
     /// Payloads of a [key](crate::RouterBuilder::key_by) on which the function keeps failing while
     /// it handles the others. The reason is `failing_key`.
     pub fn failing_key() -> Self {
-        Self::by_key("failing_key", |signs| signs.failing)
+        Self::by_key("failing_key", |flags| flags.failing)
     }
 
     /// Payloads of a [key](crate::RouterBuilder::key_by) whose calls keep running far longer than
     /// the others. The reason is `slow_key`.
     pub fn slow_key() -> Self {
-        Self::by_key("slow_key", |signs| signs.slow)
+        Self::by_key("slow_key", |flags| flags.slow)
     }
 
     /// Payloads far larger than nearly all that have been seen. The reason is `unusual_size`.
     pub fn unusual_size() -> Self {
-        Self { learned: true, ..Self::new("unusual_size", |_, signs| signs.unusual_size) }
+        Self { learned: true, ..Self::new("unusual_size", |_, flags| flags.unusual_size) }
     }
 
     /// All four learned rules: [`slow_key`](Self::slow_key), [`failing_key`](Self::failing_key),
@@ -99,14 +99,14 @@ impl Rule {
 
     /// Payloads that both rules pick out. The reason is this rule's.
     pub fn and(self, other: Self) -> Self {
-        self.combine(other, |a, b, request, signs| {
-            a(request, signs).filter(|_| b(request, signs).is_some())
+        self.combine(other, |a, b, request, flags| {
+            a(request, flags).filter(|_| b(request, flags).is_some())
         })
     }
 
     /// Payloads that either rule picks out. The reason is that of the first that does.
     pub fn or(self, other: Self) -> Self {
-        self.combine(other, |a, b, request, signs| a(request, signs).or_else(|| b(request, signs)))
+        self.combine(other, |a, b, request, flags| a(request, flags).or_else(|| b(request, flags)))
     }
 
     /// The same payloads, with `reason` as the reason.
@@ -114,28 +114,31 @@ impl Rule {
         Self::when(reason, |_| true).and(self)
     }
 
-    pub(super) fn reason(&self, request: &Request, signs: Signs) -> Option<Arc<str>> {
-        (self.test)(request, signs)
+    pub(super) fn reason(&self, request: &Request, flags: AnomalyFlags) -> Option<Arc<str>> {
+        (self.test)(request, flags)
     }
 
-    fn new(reason: &str, test: impl Fn(&Request, Signs) -> bool + Send + Sync + 'static) -> Self {
+    fn new(
+        reason: &str,
+        test: impl Fn(&Request, AnomalyFlags) -> bool + Send + Sync + 'static,
+    ) -> Self {
         let reason = Arc::<str>::from(reason);
-        let test = move |request: &Request, signs| test(request, signs).then(|| reason.clone());
+        let test = move |request: &Request, flags| test(request, flags).then(|| reason.clone());
         Self { test: Arc::new(test), learned: false, keyed: false }
     }
 
-    fn by_key(reason: &str, sign: fn(Signs) -> bool) -> Self {
-        Self { learned: true, keyed: true, ..Self::new(reason, move |_, signs| sign(signs)) }
+    fn by_key(reason: &str, flag: fn(AnomalyFlags) -> bool) -> Self {
+        Self { learned: true, keyed: true, ..Self::new(reason, move |_, flags| flag(flags)) }
     }
 
     fn combine(
         self,
         other: Self,
-        how: fn(&Test, &Test, &Request, Signs) -> Option<Arc<str>>,
+        how: fn(&Test, &Test, &Request, AnomalyFlags) -> Option<Arc<str>>,
     ) -> Self {
         let learned = self.learned || other.learned;
         let keyed = self.keyed || other.keyed;
-        let test = move |request: &Request, signs| how(&*self.test, &*other.test, request, signs);
+        let test = move |request: &Request, flags| how(&*self.test, &*other.test, request, flags);
         Self { test: Arc::new(test), learned, keyed }
     }
 }

@@ -1,4 +1,4 @@
-//! A bucket for the payloads that do not fit their channel.
+//! An S3 bucket for the payloads that do not fit their channel.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -8,8 +8,12 @@ use aws_sdk_s3::Client;
 use bytes::Bytes;
 
 use super::envelope::Content;
-use crate::aws::own::own_call;
-use crate::{AwsError, Envelope, Error, ErrorKind, S3Pointer};
+use super::object_store::{ObjectStore, Transfer};
+use crate::aws::client::{GuardedClient, guarded_client};
+use crate::aws::own_call::send;
+use crate::aws::single_attempt::{Failure, SingleAttempt, send_once};
+use crate::aws::target::Lane;
+use crate::{AwsError, Envelope, Error, S3Pointer, Verdict};
 
 /// A place in S3 for payloads that do not fit their side line.
 ///
@@ -19,7 +23,7 @@ use crate::{AwsError, Envelope, Error, ErrorKind, S3Pointer};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct S3Store {
-    client: Client,
+    client: GuardedClient<Client>,
     bucket: Arc<str>,
     prefix: Arc<str>,
 }
@@ -27,7 +31,7 @@ pub struct S3Store {
 impl S3Store {
     /// A store in `bucket`, under the prefix `sideline/`.
     pub fn new(client: &Client, bucket: impl AsRef<str>) -> Self {
-        let client = crate::attach!(aws_sdk_s3, client);
+        let client = guarded_client!("S3", client);
         Self { client, bucket: bucket.as_ref().into(), prefix: "sideline/".into() }
     }
 
@@ -49,51 +53,59 @@ impl S3Store {
             Content::S3(pointer) => pointer,
         };
         if !self.holds(bucket, key) {
-            return Err(self.refuse("the envelope points outside the store's bucket and prefix"));
+            let error =
+                AwsError::client("the envelope points outside the store's bucket and prefix");
+            return Err(error.before_sending(&self.bucket));
         }
         self.get(key, *size..=*size).await
     }
 
-    pub(super) fn holds(&self, bucket: &str, key: &str) -> bool {
+    async fn get_once(
+        &self,
+        key: &str,
+        size: &RangeInclusive<usize>,
+        cutoff: Option<Instant>,
+    ) -> Result<Bytes, Failure> {
+        let get = self.client.sdk.get_object().bucket(&*self.bucket).key(key);
+        let object = send_once!(SingleAttempt::new(Lane::Read, cutoff), get).await?;
+        if object.content_length.is_some_and(|length| !size.contains(&(length as usize))) {
+            let error = AwsError::client("the object is not of the size that was expected");
+            return Err(Failure::new(Verdict::permanent(), error));
+        }
+        match object.body.collect().await {
+            Ok(body) => Ok(body.into_bytes()),
+            Err(broken) => Err(Failure::new(Verdict::not_run(), AwsError::client(broken))),
+        }
+    }
+}
+
+impl ObjectStore for S3Store {
+    fn holds(&self, bucket: &str, key: &str) -> bool {
         bucket == &*self.bucket
             && key.starts_with(&*self.prefix)
             && key.split('/').all(|part| part != "..")
     }
 
-    pub(super) async fn get(
-        &self,
-        key: &str,
-        size: RangeInclusive<usize>,
-    ) -> Result<Bytes, Error<AwsError>> {
-        let object =
-            own_call!(&self.bucket, self.client.get_object().bucket(&*self.bucket).key(key))
-                .await?;
-        if object.content_length.is_some_and(|length| !size.contains(&(length as usize))) {
-            return Err(self.refuse("the object is not of the size that was expected"));
-        }
-        object.body.collect().await.map(|body| body.into_bytes()).map_err(|error| {
-            let broken = Error::new(self.bucket.clone(), ErrorKind::Fault.into(), 1, false);
-            broken.with_last(Some(AwsError::client(error)))
+    fn get<'a>(&'a self, key: &'a str, size: RangeInclusive<usize>) -> Transfer<'a, Bytes> {
+        Box::pin(async move {
+            self.client.read(&self.bucket)?.run(|cutoff| self.get_once(key, &size, cutoff)).await
         })
     }
 
-    fn refuse(&self, why: &str) -> Error<AwsError> {
-        AwsError::client(why).before_sending(&self.bucket)
-    }
-
-    /// Stores the payload of `envelope`, and returns the envelope with a pointer in its place.
-    pub(super) async fn keep(
-        &self,
-        mut envelope: Envelope,
+    fn put<'a>(
+        &'a self,
+        id: &'a str,
+        payload: Bytes,
         deadline: Option<Instant>,
-    ) -> Result<Envelope, Error<AwsError>> {
-        let Content::Inline(payload) = envelope.content.clone() else { return Ok(envelope) };
-        let bucket = self.bucket.to_string();
-        let key = [&self.prefix, envelope.id()].concat();
-        let put = self.client.put_object().bucket(&bucket).key(&key).body(payload.clone().into());
-        // An object that nothing points to has diverted nothing.
-        own_call!(&self.bucket, put, deadline).await.map_err(Error::without_effect)?;
-        envelope.content = Content::S3(S3Pointer { bucket, key, size: payload.len() });
-        Ok(envelope)
+    ) -> Transfer<'a, S3Pointer> {
+        Box::pin(async move {
+            let bucket = self.bucket.to_string();
+            let key = [&self.prefix, id].concat();
+            let call = self.client.idempotent_write(&bucket).map(|call| call.end_by(deadline));
+            let put = || self.client.sdk.put_object().bucket(&bucket).key(&key);
+            // An object that nothing points to has diverted nothing.
+            send!(call, put().body(payload.clone().into())).await.map_err(Error::without_effect)?;
+            Ok(S3Pointer { bucket, key, size: payload.len() })
+        })
     }
 }

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::sink::Channel;
-use super::watch::Watch;
-use crate::guard::settings::require;
-use crate::policy::anomaly::Signs;
+use super::anomaly_tracker::AnomalyTracker;
+use super::channel::Channel;
+use crate::guard::settings_error::require;
+use crate::policy::anomaly::AnomalyFlags;
 use crate::{AwsError, Envelope, Error, Request, Rule, SettingsError, Sink};
 
 type KeyOf = dyn Fn(&Request) -> Option<String> + Send + Sync;
@@ -23,12 +23,12 @@ pub struct SideLine {
     key_of: Option<Box<KeyOf>>,
     dry_run: Option<Box<DryRun>>,
     /// Set once there is a learned rule.
-    watch: Option<Watch>,
+    tracker: Option<AnomalyTracker>,
 }
 
 /// What the rules make of one payload.
 #[derive(Default)]
-pub(crate) struct Ruling {
+pub(crate) struct Decision {
     pub key: Option<String>,
     /// Why it is to be diverted now.
     pub reason: Option<Arc<str>>,
@@ -39,13 +39,18 @@ pub(crate) struct Ruling {
 impl SideLine {
     /// A side line on `sink`, with no rules.
     pub fn new(sink: impl Sink) -> Self {
-        Self { channel: Channel::new(sink), rule: None, key_of: None, dry_run: None, watch: None }
+        Self { channel: Channel::new(sink), rule: None, key_of: None, dry_run: None, tracker: None }
     }
 
     /// Diverts the payloads that `rule` picks out. The first rule that matches names the reason.
     pub fn divert_if(mut self, rule: Rule) -> Self {
-        self.watch = self.watch.or(rule.learned.then(Watch::default));
-        self.rule = self.rule.into_iter().chain([rule]).reduce(Rule::or);
+        if rule.learned {
+            self.tracker.get_or_insert_default();
+        }
+        self.rule = Some(match self.rule {
+            Some(earlier) => earlier.or(rule),
+            None => rule,
+        });
         self
     }
 
@@ -71,7 +76,7 @@ impl SideLine {
     /// Keeps payloads that do not fit the sink in `store`, and diverts a pointer to them.
     #[cfg(feature = "s3")]
     pub fn overflow(mut self, store: crate::S3Store) -> Self {
-        self.channel.store = Some(store);
+        self.channel.overflow = Some(Box::new(store));
         self
     }
 
@@ -80,29 +85,38 @@ impl SideLine {
         require(!keyed || self.key_of.is_some(), "key_by", "given for a rule that judges keys")
     }
 
-    /// Applies the rules. `crowd` says whether the main line is full.
-    pub(crate) fn rule_on(&self, request: &Request, crowd: impl FnOnce() -> Option<u32>) -> Ruling {
+    /// Applies the rules. `saturation_threshold` is set while the main line is full.
+    pub(crate) fn decide(
+        &self,
+        request: &Request,
+        saturation_threshold: impl FnOnce() -> Option<u32>,
+    ) -> Decision {
         let key = self.key_of.as_ref().and_then(|key_of| key_of(request));
-        let assess = |watch: &Watch| watch.assess(key.as_deref(), request.payload.len(), crowd());
-        let signs = self.watch.as_ref().map_or(Signs::default(), assess);
-        let reason = self.rule.as_ref().and_then(|rule| rule.reason(request, signs));
-        let mut ruling = Ruling { key, ..Ruling::default() };
-        ruling.reason = reason.filter(|reason| self.takes(request, reason, &mut ruling));
-        ruling
+        let assess = |tracker: &AnomalyTracker| {
+            tracker.assess(key.as_deref(), request.payload.len(), saturation_threshold())
+        };
+        let flags = self.tracker.as_ref().map_or(AnomalyFlags::default(), assess);
+        let reason = self.rule.as_ref().and_then(|rule| rule.reason(request, flags));
+        let mut decision = Decision { key, ..Decision::default() };
+        decision.reason = reason.filter(|reason| self.diverts(request, reason, &mut decision));
+        decision
     }
 
     /// Whether a payload that has a reason is really diverted. In a dry run it is only reported.
-    pub(crate) fn takes(&self, request: &Request, reason: &str, ruling: &mut Ruling) -> bool {
+    pub(crate) fn diverts(&self, request: &Request, reason: &str, decision: &mut Decision) -> bool {
         let Some(report) = &self.dry_run else { return true };
-        if !std::mem::replace(&mut ruling.reported, true) {
+        if !std::mem::replace(&mut decision.reported, true) {
             report(request, reason);
         }
         false
     }
 
     /// The learned rules' view of the main line, if they need one of this payload.
-    pub(crate) fn watch<'a>(&'a self, ruling: &'a Ruling) -> Option<(&'a Watch, &'a str)> {
-        self.watch.as_ref().zip(ruling.key.as_deref())
+    pub(crate) fn tracker<'a>(
+        &'a self,
+        decision: &'a Decision,
+    ) -> Option<(&'a AnomalyTracker, &'a str)> {
+        self.tracker.as_ref().zip(decision.key.as_deref())
     }
 
     pub(crate) async fn send(

@@ -1,7 +1,7 @@
 //! The simulated account, which holds the resources of every service.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use aws_sdk_lambda::config::{BehaviorVersion, Credentials, Region, SharedCredentialsProvider};
@@ -18,7 +18,7 @@ use super::lambda::service::LambdaService;
 use super::registry::Registry;
 use super::s3::Bucket;
 use super::sqs::Queue;
-use crate::guard::lock;
+use crate::sync::{Mutex, lock};
 
 /// One region of one simulated account. Clones share it.
 #[derive(Clone)]

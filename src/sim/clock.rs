@@ -4,7 +4,7 @@ use std::time::{Instant, SystemTime};
 
 use aws_smithy_async::time::TimeSource;
 
-use crate::guard::now;
+use crate::clock::now;
 
 /// A wall clock that follows tokio's.
 #[derive(Clone, Copy, Debug)]

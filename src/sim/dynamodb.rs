@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use serde_json::{Value, json};
@@ -12,9 +12,10 @@ use super::faults::Faults;
 use super::protocol::{self, HttpResult, Rejection, check, reject};
 use super::registry::Registry;
 use super::token_bucket::TokenBucket;
-use crate::aws::dynamodb_wire::only_table;
-use crate::aws::target::split;
-use crate::guard::{lock, now};
+use crate::aws::arn::Resource;
+use crate::aws::dynamodb::request::only_table;
+use crate::clock::now;
+use crate::sync::{Mutex, lock};
 
 const INVALID: &str = "ValidationException";
 const MAX_ITEM: usize = 400 * 1024;
@@ -327,7 +328,7 @@ pub(super) async fn serve(
     let Some(name) = input["TableName"].as_str().or(only_table(protocol::body(request))) else {
         return Ok(protocol::not_modelled("a request for several tables or none"));
     };
-    let Some(table) = tables.get(split("DynamoDB", name).1) else {
+    let Some(table) = tables.get(Resource::parse("DynamoDB", name).name) else {
         return Ok(reject("ResourceNotFoundException", "there is no such table").into());
     };
     table

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
@@ -17,8 +17,9 @@ use super::faults::Faults;
 use super::protocol::{self, HttpResult, Output, Rejection, check, reject};
 use super::registry::Registry;
 use super::token_bucket::TokenBucket;
-use crate::aws::target::split;
-use crate::guard::{lock, now};
+use crate::aws::arn::Resource;
+use crate::clock::now;
+use crate::sync::{Mutex, lock};
 
 const MIB: usize = 1024 * 1024;
 const MAX_BATCH: usize = 500;
@@ -257,7 +258,8 @@ pub(super) async fn serve(
         Err(rejection) => return Ok(rejection.into()),
     };
     let from_iterator = input.shard_iterator.split('/').next().unwrap_or_default();
-    let names = [&input.stream_name, split("Kinesis", &input.stream_arn).1, from_iterator];
+    let names =
+        [&input.stream_name, Resource::parse("Kinesis", &input.stream_arn).name, from_iterator];
     match names.into_iter().find_map(|name| streams.get(name)) {
         Some(stream) => stream.faults().apply(async { stream.serve(operation, &input) }).await,
         None => Ok(reject("ResourceNotFoundException", "there is no such stream").into()),

@@ -1,9 +1,8 @@
 //! Looks up simulated resources by name.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
-use crate::guard::lock;
+use crate::sync::{Mutex, lock};
 
 /// The resources of one service, by name.
 pub(super) struct Registry<T>(Mutex<HashMap<String, T>>);

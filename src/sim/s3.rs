@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use super::faults::Faults;
 use super::protocol::{self, HttpResult};
 use super::registry::Registry;
-use crate::guard::lock;
+use crate::sync::{Mutex, lock};
 
 /// A simulated bucket. Clones share it.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
@@ -13,8 +13,9 @@ use super::address;
 use super::faults::Faults;
 use super::protocol::{self, HttpResult, Output, Rejection, check, reject};
 use super::registry::Registry;
-use crate::guard::{lock, now};
+use crate::clock::now;
 use crate::policy::after;
+use crate::sync::{Mutex, lock};
 
 const MAX_BYTES: usize = 1024 * 1024;
 const MAX_BATCH: usize = 10;

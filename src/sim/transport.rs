@@ -17,7 +17,7 @@ use super::protocol::{self, HttpResult};
 #[cfg(feature = "diagnose")]
 use super::{cloudwatch, lambda::control_plane};
 use super::{dynamodb, kinesis, s3, sqs};
-use crate::guard::lock;
+use crate::sync::lock;
 
 impl HttpConnector for Aws {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {

@@ -8,7 +8,8 @@ use http::header::{DATE, RETRY_AFTER};
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 
 use super::Protocol;
-use crate::guard::connect::{lost_connection, never_connected};
+use crate::error::Blame;
+use crate::transport::{lost_connection, never_connected};
 use crate::{Throttle, Verdict};
 
 /// The verdict on a response, or `None` if it is a success or a redirect.
@@ -31,6 +32,7 @@ pub fn verdict(status: StatusCode, headers: &HeaderMap) -> Option<Verdict> {
     let grpc = headers.get("grpc-status").and_then(|code| code.to_str().ok()?.parse::<u8>().ok());
     let verdict = match (status.as_u16(), grpc) {
         (429, _) | (200, Some(8)) => Verdict::throttled(Throttle::Rate),
+        (401 | 403 | 407, _) | (200, Some(7 | 16)) => Verdict::permanent().blaming(Blame::Caller),
         (408, _) => Verdict::not_run(),
         (503, _) if retry_after.is_some() => Verdict::not_run(),
         (400..500 | 501 | 505, _) => Verdict::permanent(),
@@ -86,7 +88,7 @@ impl<B, R, E: 'static> Protocol<Request<B>, Response<R>, E> for Once {
     }
 
     fn verdict(&self, result: Result<&Response<R>, &E>) -> Option<Verdict> {
-        judge(result)
+        classify(result)
     }
 }
 
@@ -100,11 +102,11 @@ impl<B: Clone, R, E: 'static> Protocol<Request<B>, Response<R>, E> for Resending
     }
 
     fn verdict(&self, result: Result<&Response<R>, &E>) -> Option<Verdict> {
-        judge(result)
+        classify(result)
     }
 }
 
-fn judge<R>(result: Result<&Response<R>, &impl Any>) -> Option<Verdict> {
+fn classify<R>(result: Result<&Response<R>, &impl Any>) -> Option<Verdict> {
     let error: &dyn Any = match result {
         Ok(response) => return verdict(response.status(), response.headers()),
         Err(error) => error,

@@ -8,23 +8,12 @@ use pin_project::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::Protocol;
 use super::http::{Once, Resending};
-use crate::guard::now;
-use crate::guard::run::Run;
+use crate::clock::now;
+use crate::guard::call_state::CallState;
+use crate::guard::spec::CallSpec;
 use crate::{Error, Guard, Verdict};
-
-/// What a [`GuardLayer`] needs to know about requests and their results.
-pub trait Protocol<Request, Response, E>: Clone {
-    /// A copy of `request` for another attempt. Without one, it is sent once.
-    fn copy(&self, request: &Request) -> Option<Request>;
-
-    /// Whether `request` can be sent again if it may have run. The guard's
-    /// [setting](crate::Builder::repeatable), if it has one, comes first.
-    fn is_repeatable(&self, request: &Request) -> bool;
-
-    /// The verdict on an attempt, or `None` if it succeeded.
-    fn verdict(&self, result: Result<&Response, &E>) -> Option<Verdict>;
-}
 
 /// Puts a [`Guard`] in front of a tower service.
 ///
@@ -88,13 +77,12 @@ where
 
     fn call(&mut self, request: Request) -> Self::Future {
         let GuardLayer { guard, protocol } = self.layer.clone();
-        let stated = guard.settings().values.repeatable;
-        let mut run = Run::new(guard);
-        run.start(now());
-        run.repeatable = stated.unwrap_or_else(|| protocol.is_repeatable(&request));
+        let is_idempotent = protocol.is_repeatable(&request);
+        let spec = CallSpec { is_idempotent, ..CallSpec::new(guard.settings()) };
+        let mut call = CallState::new(guard, spec);
+        call.start(now());
         let inner = self.inner.clone();
-        let request = Some(request);
-        ResponseFuture { attempt: None, run, inner, protocol, request, last: None }
+        ResponseFuture { attempt: None, call, inner, protocol, request: Some(request), last: None }
     }
 }
 
@@ -104,7 +92,7 @@ where
 pub struct ResponseFuture<S: Service<Request>, P, Request> {
     #[pin]
     attempt: Option<S::Future>,
-    run: Run,
+    call: CallState,
     inner: S,
     protocol: P,
     /// The request for the next attempt.
@@ -121,12 +109,12 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let run = this.run;
+        let call = this.call;
         let error = loop {
             let (progress, unsent) = match this.attempt.as_mut().as_pin_mut() {
                 Some(attempt) => (attempt.poll(cx), false),
                 None => {
-                    if let Err(refusal) = ready!(run.poll_admit(cx)) {
+                    if let Err(refusal) = ready!(call.poll_admit(cx)) {
                         break refusal;
                     }
                     match this.inner.poll_ready(cx) {
@@ -134,7 +122,9 @@ where
                             let request =
                                 this.request.take().expect("polled after it had finished");
                             *this.request = this.protocol.copy(&request);
-                            run.resendable = this.request.is_some();
+                            if this.request.is_none() {
+                                call.forbid_resend();
+                            }
                             // An older answer would hide that this attempt may have run.
                             this.last.take_if(|last| last.is_ok());
                             this.attempt.set(Some(this.inner.call(request)));
@@ -146,29 +136,31 @@ where
                 }
             };
             if progress.is_pending() {
-                ready!(run.poll_cutoff(cx));
+                ready!(call.poll_cutoff(cx));
             }
             this.attempt.set(None);
             let next = match progress {
-                Poll::Pending => {
-                    run.on_cutoff(if unsent { Verdict::not_run() } else { Verdict::may_have_run() })
-                }
+                Poll::Pending => call.on_cutoff(if unsent {
+                    Verdict::not_run()
+                } else {
+                    Verdict::may_have_run()
+                }),
                 Poll::Ready(result) => {
-                    // A service that fails to become ready is done for.
-                    run.resendable &= !unsent;
                     let verdict = if unsent {
+                        // A service that fails to become ready cannot be used again.
+                        call.forbid_resend();
                         Some(Verdict::not_run())
                     } else {
                         this.protocol.verdict(result.as_ref())
                     };
                     match (verdict, result) {
                         (None, Ok(response)) => {
-                            run.on_success(true);
+                            call.on_success(true);
                             return Poll::Ready(Ok(response));
                         }
                         (verdict, result) => {
                             *this.last = Some(result);
-                            run.on_error(verdict.unwrap_or(Verdict::permanent()))
+                            call.on_error(verdict.unwrap_or(Verdict::permanent()))
                         }
                     }
                 }

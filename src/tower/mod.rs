@@ -4,5 +4,7 @@
 
 pub mod http;
 mod layer;
+mod protocol;
 
-pub use layer::{GuardLayer, GuardService, Protocol, ResponseFuture};
+pub use layer::{GuardLayer, GuardService, ResponseFuture};
+pub use protocol::Protocol;

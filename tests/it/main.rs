@@ -1,39 +1,18 @@
 //! Every test that goes through the public API, in one binary.
 
-mod attach;
-mod attach_http;
-mod attach_services;
-mod batch;
-mod breaker;
-mod cli;
-mod consumer;
-mod diagnose;
-mod dynamodb;
-mod envelope;
-mod examples;
-mod fleet;
-mod invoker;
-mod limits;
-mod loops;
+#[cfg(all(feature = "cli", feature = "handler", feature = "tower"))]
+mod features;
+mod guard;
+mod imports;
 mod manifest;
-mod ministack;
-mod patterns;
-mod properties;
-mod redrive;
-mod retry;
-mod router;
-mod rules;
-mod samples;
+#[cfg(all(feature = "cli", feature = "handler", feature = "tower"))]
 #[path = "../scenario/mod.rs"]
 mod scenario;
-mod scenarios;
-mod scope;
-mod settings;
-mod sharing;
-mod sight;
-mod sim;
-mod sinks;
 mod support;
-mod tower;
-mod trace;
-mod worlds;
+
+#[cfg(not(all(feature = "cli", feature = "handler", feature = "tower")))]
+#[test]
+#[ignore = "most tests need more features: run scripts/test"]
+fn features() {
+    panic!("these tests need the features `cli`, `handler` and `tower`");
+}

@@ -11,6 +11,7 @@ use crate::output::progress_bar;
 
 /// Past this many reasons, the rest are counted together.
 const MAX_REASONS: usize = 1000;
+const OTHER: &str = "other";
 
 /// A reason is cut to this many characters.
 const MAX_REASON_CHARS: usize = 80;
@@ -44,12 +45,13 @@ pub async fn run(
             bar.suspend(|| on_payload(envelope, fate));
         }
         let mut counts = shared_counts.lock().unwrap_or_else(PoisonError::into_inner);
-        let reason = match envelope {
-            Some(envelope) if counts.len() < MAX_REASONS => envelope.reason(),
-            _ => "other",
-        };
+        let reason = envelope.map_or(OTHER, Envelope::reason);
         let reason = reason.chars().take(MAX_REASON_CHARS).flat_map(char::escape_debug).collect();
-        *counts.entry(Group { reason, fate }).or_default() += 1;
+        let mut group = Group { reason, fate };
+        if counts.len() >= MAX_REASONS && !counts.contains_key(&group) {
+            group.reason = OTHER.into();
+        }
+        *counts.entry(group).or_default() += 1;
     });
     let summary = redrive.build()?.run_until(interruption()?).await;
     let counts = counts.lock().unwrap_or_else(PoisonError::into_inner).clone();

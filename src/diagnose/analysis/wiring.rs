@@ -1,5 +1,7 @@
 //! What the audit is given: functions, their event sources and their destinations.
 
+use crate::aws::arn::{Arn, FunctionName};
+
 /// A function. Throughout, `None` is unknown, and what is unknown is not judged.
 #[derive(Debug, Default)]
 pub(in crate::diagnose) struct Function {
@@ -48,5 +50,5 @@ impl Function {
 
 /// The name of the function that `arn` is, if it is one.
 pub(in crate::diagnose) fn function_name_of(arn: &str) -> Option<&str> {
-    arn.split_once(":function:")?.1.split(':').next()
+    Arn::parse(arn).filter(|arn| arn.service == "lambda").map(|_| FunctionName::parse(arn).name)
 }

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use aws_types::SdkConfig;
 
-use crate::{Settings, attach};
+use crate::Settings;
+use crate::aws::client::{GuardedClient, guarded_client};
 
 #[derive(Clone)]
 pub(super) struct Clients {
     pub config: SdkConfig,
-    pub lambda: aws_sdk_lambda::Client,
-    pub cloudwatch: aws_sdk_cloudwatch::Client,
-    pub sqs: aws_sdk_sqs::Client,
-    pub kinesis: aws_sdk_kinesis::Client,
+    pub lambda: GuardedClient<aws_sdk_lambda::Client>,
+    pub cloudwatch: GuardedClient<aws_sdk_cloudwatch::Client>,
+    pub sqs: GuardedClient<aws_sdk_sqs::Client>,
+    pub kinesis: GuardedClient<aws_sdk_kinesis::Client>,
 }
 
 impl Clients {
@@ -21,14 +22,13 @@ impl Clients {
             Settings::builder().patience(Duration::from_secs(15)).build().unwrap_or_default();
         Self {
             config: config.clone(),
-            lambda: attach!(aws_sdk_lambda, aws_sdk_lambda::Client::new(config), &settings),
-            cloudwatch: attach!(
-                aws_sdk_cloudwatch,
-                aws_sdk_cloudwatch::Client::new(config),
-                &settings
-            ),
-            sqs: attach!(aws_sdk_sqs, aws_sdk_sqs::Client::new(config), &settings),
-            kinesis: attach!(aws_sdk_kinesis, aws_sdk_kinesis::Client::new(config), &settings),
+            lambda: guarded_client!("Lambda", aws_sdk_lambda::Client::new(config))
+                .with_settings(&settings),
+            cloudwatch: guarded_client!("CloudWatch", aws_sdk_cloudwatch::Client::new(config))
+                .with_settings(&settings),
+            sqs: guarded_client!("SQS", aws_sdk_sqs::Client::new(config)).with_settings(&settings),
+            kinesis: guarded_client!("Kinesis", aws_sdk_kinesis::Client::new(config))
+                .with_settings(&settings),
         }
     }
 }

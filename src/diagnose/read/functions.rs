@@ -5,7 +5,8 @@ use aws_sdk_lambda::types::FunctionConfiguration;
 use super::inspection::Inspection;
 use super::paging::list;
 use super::response::{is_not_found, non_negative};
-use crate::aws::own::own_call;
+use crate::aws::own_call::send;
+use crate::aws::target::ANY_RESOURCE;
 use crate::diagnose::limits::is_edge_replica;
 
 /// How many functions are asked about at once. Lambda's control plane takes about 15 requests a second.
@@ -16,7 +17,8 @@ impl Inspection<'_> {
         list!(
             self,
             "lambda:ListFunctions",
-            self.aws.lambda.list_functions(),
+            self.aws.lambda.read(ANY_RESOURCE),
+            self.aws.lambda.sdk.list_functions(),
             set_marker,
             next_marker,
             functions
@@ -27,8 +29,11 @@ impl Inspection<'_> {
     /// `None` if it cannot be read, and `Some(None)` if the function has none.
     pub(super) async fn reservation(&self, name: &str) -> Option<Option<u32>> {
         let action = "lambda:GetFunctionConcurrency";
-        let output =
-            own_call!(action, self.aws.lambda.get_function_concurrency().function_name(name)).await;
+        let output = send!(
+            self.aws.lambda.read(name),
+            self.aws.lambda.sdk.get_function_concurrency().function_name(name)
+        )
+        .await;
         // A deleted function, or a Lambda@Edge replica, still has metrics.
         if is_not_found(&output) || is_edge_replica(name) {
             return Some(None);

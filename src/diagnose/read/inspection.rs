@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Mutex;
 
 use super::clients::Clients;
-use crate::guard::connect::causes;
-use crate::guard::lock;
+use crate::sync::{Mutex, lock};
+use crate::transport::causes;
 use crate::{AwsError, Error};
 
 /// Hears what is being read, the steps of it that are done, and how many there are.

@@ -9,7 +9,9 @@ use super::functions::CONCURRENT_READS;
 use super::inspection::Inspection;
 use super::paging::list;
 use super::response::non_negative;
-use crate::aws::own::own_call;
+use crate::aws::arn::Arn;
+use crate::aws::own_call::send;
+use crate::aws::target::ANY_RESOURCE;
 use crate::diagnose::limits::{Limits, QueueMapping, is_edge_replica};
 use crate::diagnose::window::Window;
 
@@ -21,8 +23,11 @@ const MAX_RESERVATIONS: usize = 300;
 impl Inspection<'_> {
     pub(super) async fn quota(&self) -> Limits {
         let action = "lambda:GetAccountSettings";
-        let settings =
-            self.ok_or_gap(action, own_call!(action, self.aws.lambda.get_account_settings()).await);
+        let settings = self.ok_or_gap(
+            action,
+            send!(self.aws.lambda.read(ANY_RESOURCE), self.aws.lambda.sdk.get_account_settings())
+                .await,
+        );
         let limit = settings.and_then(|settings| settings.account_limit);
         Limits {
             region: self.region(),
@@ -85,15 +90,26 @@ impl Inspection<'_> {
         if is_edge_replica(function) {
             return Vec::new();
         }
-        let listing = self.aws.lambda.list_event_source_mappings().function_name(function);
+        let listing = self.aws.lambda.sdk.list_event_source_mappings().function_name(function);
         let action = "lambda:ListEventSourceMappings";
-        let all =
-            list!(self, action, listing.clone(), set_marker, next_marker, event_source_mappings)
-                .await;
+        let all = list!(
+            self,
+            action,
+            self.aws.lambda.read(ANY_RESOURCE),
+            listing.clone(),
+            set_marker,
+            next_marker,
+            event_source_mappings
+        )
+        .await;
         let queues = all
             .into_iter()
             .flatten()
-            .filter(|mapping| mapping.event_source_arn().is_some_and(|arn| arn.contains(":sqs:")))
+            .filter(|mapping| {
+                mapping
+                    .event_source_arn()
+                    .is_some_and(|arn| Arn::parse(arn).is_some_and(|arn| arn.service == "sqs"))
+            })
             // Provisioned pollers exclude `MaximumConcurrency`.
             .filter(|mapping| {
                 mapping.provisioned_poller_config().is_none() && mapping.state() != Some("Disabled")

@@ -6,9 +6,10 @@ use aws_sdk_cloudwatch::types::{Dimension, Metric, MetricDataQuery, MetricStat, 
 
 use super::inspection::Inspection;
 use super::paging::MAX_PAGES;
-use crate::aws::own::own_call;
+use crate::aws::own_call::send;
+use crate::aws::target::ANY_RESOURCE;
 use crate::diagnose::window::Usage;
-use crate::guard::lock;
+use crate::sync::lock;
 
 const ACTION: &str = "cloudwatch:GetMetricData";
 const MAX_QUERIES: usize = 500;
@@ -123,15 +124,15 @@ impl Inspection<'_> {
         let get = self
             .aws
             .cloudwatch
+            .sdk
             .get_metric_data()
             .start_time(grid.time(0).into())
             .end_time(grid.time(grid.len).into());
         let get = get.set_metric_data_queries(Some(queries));
         for _ in 0..MAX_PAGES {
-            let page = self.ok_or_gap(
-                ACTION,
-                own_call!(ACTION, get.clone().set_next_token(token.take())).await,
-            )?;
+            let get = get.clone().set_next_token(token.take());
+            let page = send!(self.aws.cloudwatch.read(ANY_RESOURCE), get.clone()).await;
+            let page = self.ok_or_gap(ACTION, page)?;
             let billed = &mut *lock(&self.billed);
             billed.requests += 1;
             billed.metrics += series.len() as u32;

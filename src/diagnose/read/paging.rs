@@ -5,15 +5,13 @@ pub(super) const MAX_PAGES: usize = 1000;
 
 /// Collects the `$items` of every page of a listing. `None`, with a gap noted, if one cannot be read.
 macro_rules! list {
-    ($inspection:expr, $action:expr, $operation:expr, $set_token:ident, $token:ident, $items:ident) => {
+    ($inspection:expr, $action:expr, $call:expr, $operation:expr, $set_token:ident, $token:ident, $items:ident) => {
         async {
             let mut all = Vec::new();
             let mut token = None;
             for _ in 0..$crate::diagnose::read::paging::MAX_PAGES {
-                let page = $inspection.ok_or_gap(
-                    $action,
-                    own_call!($action, $operation.$set_token(token.take())).await,
-                )?;
+                let page = send!($call, $operation.$set_token(token.clone())).await;
+                let page = $inspection.ok_or_gap($action, page)?;
                 all.extend_from_slice(page.$items());
                 token = page.$token.filter(|token| !token.is_empty());
                 if token.is_none() {

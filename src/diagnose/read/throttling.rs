@@ -12,12 +12,14 @@ use super::metrics::{
     ASYNC_EVENTS, CLAIMED, CONCURRENCY, DURATION, ERRORS, Grid, INVOCATIONS, LOOPS, THROTTLES,
 };
 use super::paging::list;
-use crate::aws::own::own_call;
+use crate::aws::own_call::send;
+use crate::aws::target::ANY_RESOURCE;
 use crate::diagnose::analysis::episodes::{self, MAX_ANALYSED_PERIODS};
 use crate::diagnose::limits::Limits;
 use crate::diagnose::report::{Episode, Report, Status, Wall};
 use crate::diagnose::series::{max, sum};
 use crate::diagnose::window::{Usage, Window};
+use crate::sync::lock;
 
 /// How many episodes are explained, and how many functions are read for each.
 const MAX_EPISODES: usize = 5;
@@ -72,7 +74,7 @@ impl Inspection<'_> {
         let episodes: Vec<_> = windows.into_iter().zip(&moments).map(explain).collect();
 
         let gaps = self.gaps();
-        let BilledReads { requests, metrics } = *crate::guard::lock(&self.billed);
+        let BilledReads { requests, metrics } = *lock(&self.billed);
         let has_verdict = |episode: &Episode| {
             episode.wall.is_some_and(|wall| wall != Wall::Unknown || gaps.is_empty())
         };
@@ -108,12 +110,13 @@ impl Inspection<'_> {
             functions.filter_map(|function| function.function_name).collect();
         for metric in [CONCURRENCY.name, THROTTLES.name] {
             let listing =
-                self.aws.cloudwatch.list_metrics().namespace("AWS/Lambda").metric_name(metric);
+                self.aws.cloudwatch.sdk.list_metrics().namespace("AWS/Lambda").metric_name(metric);
             let listing =
                 listing.dimensions(DimensionFilter::builder().name("FunctionName").build());
             let metrics = list!(
                 self,
                 "cloudwatch:ListMetrics",
+                self.aws.cloudwatch.read(ANY_RESOURCE),
                 listing.clone(),
                 set_next_token,
                 next_token,

@@ -13,8 +13,9 @@ use super::functions::CONCURRENT_READS;
 use super::inspection::Inspection;
 use super::paging::list;
 use super::response::{is_not_found, non_negative};
-use crate::aws::own::own_call;
-use crate::aws::target::split;
+use crate::aws::arn::{Arn, Resource};
+use crate::aws::own_call::send;
+use crate::aws::target::ANY_RESOURCE;
 use crate::diagnose::analysis::wiring::{Function, MAX_POLLERS, Source, function_name_of};
 use crate::diagnose::analysis::wiring_rules::audit;
 use crate::diagnose::audit::Audit;
@@ -26,24 +27,31 @@ const ASYNC_CALLERS: [&str; 9] =
 impl Inspection<'_> {
     pub(super) async fn check(self, named: &[String]) -> Audit {
         let action = "lambda:ListEventSourceMappings";
-        let listing = self.aws.lambda.list_event_source_mappings();
-        let mappings =
-            list!(self, action, listing.clone(), set_marker, next_marker, event_source_mappings)
-                .await;
+        let listing = self.aws.lambda.sdk.list_event_source_mappings();
+        let mappings = list!(
+            self,
+            action,
+            self.aws.lambda.read(ANY_RESOURCE),
+            listing.clone(),
+            set_marker,
+            next_marker,
+            event_source_mappings
+        )
+        .await;
         let mappings_were_read = mappings.is_some();
         let mut by_function: BTreeMap<String, Vec<EventSourceMappingConfiguration>> =
             BTreeMap::new();
         for mapping in
             mappings.into_iter().flatten().filter(|mapping| mapping.state() != Some("Disabled"))
         {
-            let name = split("Lambda", mapping.function_arn().unwrap_or_default()).1;
+            let name = Resource::parse("Lambda", mapping.function_arn().unwrap_or_default()).name;
             by_function.entry(name.into()).or_default().push(mapping);
         }
         let listed = self.functions().await;
         let configs: BTreeMap<_, _> =
             listed.iter().flatten().filter_map(|one| Some((one.function_name()?, one))).collect();
         let mut names: Vec<String> =
-            named.iter().map(|name| split("Lambda", name).1.into()).collect();
+            named.iter().map(|name| Resource::parse("Lambda", name).name.into()).collect();
         if named.is_empty() {
             names = configs.keys().map(|name| (*name).into()).collect();
         }
@@ -110,11 +118,12 @@ impl Inspection<'_> {
         mappings: &[EventSourceMappingConfiguration],
     ) -> Function {
         let name = config.function_name().unwrap_or_default();
-        let listing = self.aws.lambda.list_function_event_invoke_configs().function_name(name);
+        let listing = self.aws.lambda.sdk.list_function_event_invoke_configs().function_name(name);
         let action = "lambda:ListFunctionEventInvokeConfigs";
         let invoke_configs = list!(
             self,
             action,
+            self.aws.lambda.read(name),
             listing.clone(),
             set_marker,
             next_marker,
@@ -152,7 +161,9 @@ impl Inspection<'_> {
     /// What the function's policy says of its callers, if it names any service.
     async fn is_async(&self, name: &str) -> Option<bool> {
         let action = "lambda:GetPolicy";
-        let output = own_call!(action, self.aws.lambda.get_policy().function_name(name)).await;
+        let output =
+            send!(self.aws.lambda.read(name), self.aws.lambda.sdk.get_policy().function_name(name))
+                .await;
         if is_not_found(&output) {
             return None;
         }
@@ -180,10 +191,7 @@ impl Inspection<'_> {
             batch_window: mapping.maximum_batching_window_in_seconds.map_or(0, non_negative),
             ..Source::default()
         };
-        let ["arn", _, service, _, account, resource, ..] = arn.split(':').collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
+        let Arn { service, account, resource, .. } = Arn::parse(arn)?;
         match service {
             "sqs" => {
                 let pollers = mapping.provisioned_poller_config().is_none().then_some(MAX_POLLERS);
@@ -213,18 +221,15 @@ impl Inspection<'_> {
     /// Adds a queue's visibility timeout and dead-letter queue to `source`, if they can be read.
     async fn read_queue(&self, account: &str, name: &str, source: &mut Source) -> Option<()> {
         let action = "sqs:GetQueueUrl";
-        let get = self.aws.sqs.get_queue_url().queue_name(name);
-        let url = self
-            .ok_or_gap(action, own_call!(action, get.queue_owner_aws_account_id(account)).await)?
-            .queue_url;
+        let get =
+            self.aws.sqs.sdk.get_queue_url().queue_name(name).queue_owner_aws_account_id(account);
+        let output = send!(self.aws.sqs.read(ANY_RESOURCE), get.clone()).await;
+        let url = self.ok_or_gap(action, output)?.queue_url;
         let action = "sqs:GetQueueAttributes";
-        let get = self.aws.sqs.get_queue_attributes().set_queue_url(url);
-        let attributes = self
-            .ok_or_gap(
-                action,
-                own_call!(action, get.attribute_names(QueueAttributeName::All)).await,
-            )?
-            .attributes?;
+        let get = self.aws.sqs.sdk.get_queue_attributes().set_queue_url(url);
+        let get = get.attribute_names(QueueAttributeName::All);
+        let output = send!(self.aws.sqs.read(name), get.clone()).await;
+        let attributes = self.ok_or_gap(action, output)?.attributes?;
         source.visibility = attributes
             .get(&QueueAttributeName::VisibilityTimeout)
             .and_then(|seconds| seconds.parse().ok());
@@ -239,9 +244,14 @@ impl Inspection<'_> {
     /// `arn` is that of a stream, or of one of its consumers.
     async fn shards(&self, arn: &str) -> Option<u32> {
         let action = "kinesis:DescribeStreamSummary";
-        let describe =
-            self.aws.kinesis.describe_stream_summary().stream_arn(arn.split("/consumer/").next()?);
-        let output = self.ok_or_gap(action, own_call!(action, describe).await)?;
+        let describe = self
+            .aws
+            .kinesis
+            .sdk
+            .describe_stream_summary()
+            .stream_arn(arn.split("/consumer/").next()?);
+        let output =
+            self.ok_or_gap(action, send!(self.aws.kinesis.read(arn), describe.clone()).await)?;
         Some(non_negative(output.stream_description_summary?.open_shard_count))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Capacity, Ticket};
+use super::{Capacity, Permit};
 use crate::policy::after;
 use crate::policy::backoff::Backoff;
 use crate::policy::cluster::Cluster;
@@ -20,23 +20,22 @@ const IDLE_SHARE: f64 = 0.03;
 
 impl Capacity {
     /// Says whether a limit that holds every call explains the throttle.
-    pub(super) fn on_throttle(&mut self, ticket: Ticket, by: Throttle, now: Instant) -> bool {
+    pub(super) fn on_throttle(&mut self, permit: &Permit, by: Throttle, now: Instant) -> bool {
         self.catch_up();
         self.stats.throttles += 1;
-        self.breaker.on_no_evidence(ticket.attempt(), now);
+        self.breaker.on_no_evidence(permit.attempt(), now);
         if self.throttling.begins(now) {
-            self.events.push(Event::ThrottlingBegan(by));
+            self.effects.events.push(Event::ThrottlingBegan(by));
         }
         if by == Throttle::Key {
             return false;
         }
-        let throttled = self.describe_throttle(ticket, now);
-        let since = self.stuck(now).map_or(now, |(first, _)| first);
-        self.stuck = (throttled.running() == 0).then_some((since, now));
+        let throttled = self.describe_throttle(permit, now);
+        self.progress.on_throttle(throttled.running(), now);
         let (response, is_absorbed) = self.lower_limit(&throttled, by, now);
         // Left alone, the next call in line would take the free slot and be throttled in turn.
         if response != Response::Ignore && !is_absorbed && self.paused_until.is_none() {
-            let jitter = self.roll();
+            let jitter = self.jitter();
             self.paused_until = Some(after(now, PAUSE.delay(self.pauses, jitter)));
             self.pauses = self.pauses.saturating_add(1);
         }
@@ -44,11 +43,11 @@ impl Capacity {
     }
 
     /// A target that never throttles may be refusing calls above some number with faults.
-    pub(super) fn look_for_shedding(&mut self, ticket: Ticket, now: Instant) {
-        if self.stats.throttles > 0 || ticket.position.is_repeat {
+    pub(super) fn look_for_shedding(&mut self, permit: &Permit, now: Instant) {
+        if self.stats.throttles > 0 || permit.position.is_repeat {
             return;
         }
-        let fault = Throttled { was_queued: false, ..self.describe_throttle(ticket, now) };
+        let fault = Throttled { was_queued: false, ..self.describe_throttle(permit, now) };
         if fault.running() > 0 {
             self.limiter.on_fault(&fault, self.is_costly(&fault, now), now);
         }
@@ -62,24 +61,24 @@ impl Capacity {
         !usual.is_zero() && throttled.round_trip > usual.mul_f64(share)
     }
 
-    fn describe_throttle(&mut self, ticket: Ticket, now: Instant) -> Throttled {
+    fn describe_throttle(&mut self, permit: &Permit, now: Instant) -> Throttled {
         let others = self.in_flight - 1;
-        let later = self.sent_after(ticket);
-        let Position { index, is_repeat } = ticket.position;
+        let later = self.sent_after(permit);
+        let Position { index, is_repeat } = permit.position;
         let is_clustered = !is_repeat && self.throttles.add(index, 1, later) >= CLUSTER;
         if is_clustered {
             self.throttles = Cluster::default();
         }
         Throttled {
-            sent_at: ticket.sent_at,
-            round_trip: now - ticket.sent_at,
+            sent_at: permit.sent_at,
+            round_trip: now - permit.sent_at,
             usual: self.latency.mean(),
-            allowed: ticket.cutoff.map(|at| at - ticket.sent_at),
+            allowed: permit.cutoff.map(|at| at - permit.sent_at),
             others,
             later,
             is_clustered,
             // A retry may be refused for its key, so it tests the limit only if it was sent alone.
-            was_queued: ticket.was_queued && (!is_repeat || others == 0),
+            was_queued: permit.was_queued && (!is_repeat || others == 0),
         }
     }
 
@@ -96,7 +95,7 @@ impl Capacity {
             (Throttle::Account, Some(parent)) => {
                 return parent.on_shared_throttle(throttled, is_costly, now);
             }
-            (_, Some(parent)) => parent.on_own_throttle(&mut self.wakers),
+            (_, Some(parent)) => parent.on_own_throttle(&mut self.effects.wakers),
             (_, None) => {}
         }
         let response = self.limiter.on_throttle(throttled, is_costly, now);
@@ -108,7 +107,7 @@ impl Capacity {
         let before = self.pacer.rate(now);
         let response = self.pacer.on_throttle(throttled, now);
         let changed = self.pacer.rate(now).filter(|rate| Some(*rate) != before);
-        self.events.extend(changed.map(Event::RateChanged));
+        self.effects.events.extend(changed.map(Event::RateChanged));
         if can_measure || response == Response::Ignore {
             return (response, true);
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Gate, Terms};
+use super::{Gate, WaitPolicy};
 use crate::Priority;
 use crate::policy::breaker::BLIP;
 use crate::policy::trust::CLUSTER;
@@ -15,10 +15,10 @@ impl Gate {
         self.dropped = Some((now, age));
     }
 
-    pub fn with_expected_end(&self, terms: Terms, now: Instant) -> Terms {
+    pub fn with_expected_end(&self, policy: WaitPolicy, now: Instant) -> WaitPolicy {
         let timeout = self.dropped.filter(|(at, _)| now - *at < MEMORY);
-        let guess = timeout.map(|(_, age)| after(terms.started, age)).filter(|end| now < *end);
-        Terms { expected_end: terms.deadline.or(guess), ..terms }
+        let guess = timeout.map(|(_, age)| after(policy.started, age)).filter(|end| now < *end);
+        WaitPolicy { expected_end: policy.deadline.or(guess), ..policy }
     }
 
     /// How many calls have been sent or have joined the queue.
@@ -32,21 +32,21 @@ impl Gate {
     }
 
     /// Whether calls have joined the queue well after this one began.
-    pub(super) fn has_newer(&self, terms: Terms) -> bool {
-        terms.tolerance().is_some_and(|time| self.joined_at - terms.started > time)
+    pub(super) fn has_newer(&self, policy: &WaitPolicy) -> bool {
+        policy.tolerance().is_some_and(|time| self.joined_at - policy.started > time)
     }
 
     /// A queue that keeps growing will lose calls, and in order of arrival it delays all the others.
-    pub(super) fn watch_growth(&mut self, terms: Terms, now: Instant) {
-        let (marked_at, length) = self.mark;
-        let period = terms.tolerance().unwrap_or(BLIP).min(BLIP / 4);
-        if now - marked_at < period {
+    pub(super) fn check_growth(&mut self, policy: &WaitPolicy, now: Instant) {
+        let (measured_at, length) = self.measured;
+        let period = policy.tolerance().unwrap_or(BLIP).min(BLIP / 4);
+        if now - measured_at < period {
             return;
         }
         if length > 0 && self.queue.len() > length {
-            self.on_overload(terms.priority, after(now, 2 * period));
+            self.on_overload(policy.priority, after(now, 2 * period));
         }
-        self.mark = (now, self.queue.len());
+        self.measured = (now, self.queue.len());
     }
 
     pub(super) fn on_overload(&mut self, priority: Priority, until: Instant) {
@@ -55,12 +55,13 @@ impl Gate {
         self.capacity.losing_until = after(until, MEMORY);
     }
 
-    /// If the line is full, how many calls it takes for one caller to be the cause.
-    #[cfg(feature = "lambda")]
-    pub fn crowd(&mut self, now: Instant) -> Option<u32> {
+    /// How many calls one caller must have in flight to be the reason that the queue is long.
+    /// `None` if the queue is short, or the limits are still being raised.
+    pub fn saturation_threshold(&self, now: Instant) -> Option<u32> {
         /// A shorter queue comes and goes by chance.
         const FEWEST: u32 = 16;
-        let crowd = (self.capacity.slots() / 2).max(FEWEST);
-        (self.queue.len() >= crowd as usize && self.capacity.is_at_limit(now)).then_some(crowd)
+        let threshold = (self.capacity.slots() / 2).max(FEWEST);
+        (self.queue.len() >= threshold as usize && self.capacity.is_at_limit(now))
+            .then_some(threshold)
     }
 }

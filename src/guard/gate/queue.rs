@@ -26,7 +26,7 @@ impl Key {
 
 #[derive(Debug)]
 enum Entry<T, A> {
-    InLine(Node<T>),
+    Waiting(Node<T>),
     Answered(A),
 }
 
@@ -38,7 +38,7 @@ struct Node<T> {
     behind: Option<Key>,
 }
 
-/// A `T` waits in line until it gets its [`answer`](Self::answer). That stays under the same key
+/// A `T` waits until it gets its [`answer`](Self::answer). That stays under the same key
 /// until the owner comes to [`remove`](Self::remove) it.
 #[derive(Debug)]
 pub(super) struct Queue<T, A> {
@@ -53,13 +53,18 @@ impl<T, A> Queue<T, A> {
         Self { entries: Slab::new(), fronts: [None; LANES], backs: [None; LANES], len: 0 }
     }
 
-    /// Entries in line.
+    /// How many entries are waiting.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    pub fn is_in_line(&self, key: Key) -> bool {
-        matches!(self.entries[key.index()], Entry::InLine(_))
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn is_waiting(&self, key: Key) -> bool {
+        matches!(self.entries[key.index()], Entry::Waiting(_))
     }
 
     /// The front and the back of the highest lane that has any entry.
@@ -72,10 +77,10 @@ impl<T, A> Queue<T, A> {
         self.backs[..lane.into()].iter().find_map(|back| *back)
     }
 
-    /// The entries in line, in no order.
+    /// The waiting entries, in no order.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.entries.iter_mut().filter_map(|(_, entry)| match entry {
-            Entry::InLine(node) => Some(&mut node.value),
+            Entry::Waiting(node) => Some(&mut node.value),
             Entry::Answered(_) => None,
         })
     }
@@ -88,22 +93,23 @@ impl<T, A> Queue<T, A> {
         let front = self.fronts[usize::from(lane)];
         let back = self.backs[usize::from(lane)];
         let (ahead, behind) = if at_front { (None, front) } else { (back, None) };
-        let key = Key::new(self.entries.insert(Entry::InLine(Node { value, lane, ahead, behind })));
+        let key =
+            Key::new(self.entries.insert(Entry::Waiting(Node { value, lane, ahead, behind })));
         *self.link_from_ahead(ahead, lane) = Some(key);
         *self.link_from_behind(behind, lane) = Some(key);
         self.len += 1;
         key
     }
 
-    /// Takes an entry out of line.
+    /// Ends an entry's wait.
     pub fn answer(&mut self, key: Key, answer: A) {
         self.unlink(key);
         self.entries[key.index()] = Entry::Answered(answer);
     }
 
-    /// Frees an entry, in line or not.
+    /// Frees an entry, waiting or not.
     pub fn remove(&mut self, key: Key) -> Option<A> {
-        if self.is_in_line(key) {
+        if self.is_waiting(key) {
             self.unlink(key);
         }
         let entry = self.entries.remove(key.index());
@@ -122,7 +128,7 @@ impl<T, A> Queue<T, A> {
     }
 
     fn node(&mut self, key: Key) -> &mut Node<T> {
-        let Entry::InLine(node) = &mut self.entries[key.index()] else { panic!("not in line") };
+        let Entry::Waiting(node) = &mut self.entries[key.index()] else { panic!("not waiting") };
         node
     }
 
@@ -145,7 +151,7 @@ impl<T, A> Index<Key> for Queue<T, A> {
     type Output = T;
 
     fn index(&self, key: Key) -> &T {
-        let Entry::InLine(node) = &self.entries[key.index()] else { panic!("not in line") };
+        let Entry::Waiting(node) = &self.entries[key.index()] else { panic!("not waiting") };
         &node.value
     }
 }

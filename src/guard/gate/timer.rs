@@ -14,8 +14,8 @@ pub(in crate::guard) struct Timer {
     runtime: Option<Handle>,
     /// Whether waiters have come from more than one runtime.
     pub has_moved: bool,
-    rings_at: Option<Instant>,
-    /// Whether a task has yet to be started for `rings_at`.
+    fires_at: Option<Instant>,
+    /// Whether a task has yet to be started for `fires_at`.
     is_pending: bool,
     /// Counts the tasks, so that one that was replaced is not heard.
     serial: u64,
@@ -23,7 +23,7 @@ pub(in crate::guard) struct Timer {
 }
 
 /// A task to start once the gate's lock is released.
-pub(in crate::guard) struct Start {
+pub(in crate::guard) struct TimerStart {
     runtime: Handle,
     at: Instant,
     pub serial: u64,
@@ -36,13 +36,13 @@ impl Timer {
         if self.runtime.as_ref().is_none_or(|runtime| runtime.id() != current.id()) {
             self.has_moved |= self.runtime.replace(current).is_some();
             // The last runtime may no longer be driven.
-            self.is_pending = self.rings_at.is_some();
+            self.is_pending = self.fires_at.is_some();
         }
     }
 
     pub fn wake_by(&mut self, at: Option<Instant>) {
-        if at.is_some_and(|at| self.rings_at.is_none_or(|rings_at| at < rings_at)) {
-            self.rings_at = at;
+        if at.is_some_and(|at| self.fires_at.is_none_or(|fires_at| at < fires_at)) {
+            self.fires_at = at;
             self.is_pending = true;
         }
     }
@@ -52,12 +52,12 @@ impl Timer {
         self.is_pending
     }
 
-    pub fn take_start(&mut self) -> Option<Start> {
-        let at = self.rings_at.filter(|_| self.is_pending)?;
+    pub fn take_start(&mut self) -> Option<TimerStart> {
+        let at = self.fires_at.filter(|_| self.is_pending)?;
         let runtime = self.runtime.clone()?;
         self.is_pending = false;
         self.serial += 1;
-        Some(Start { runtime, at, serial: self.serial, replaces: self.task.take() })
+        Some(TimerStart { runtime, at, serial: self.serial, replaces: self.task.take() })
     }
 
     pub fn on_started(&mut self, serial: u64, task: AbortHandle) {
@@ -67,46 +67,46 @@ impl Timer {
     }
 
     /// A task has ended. Says whether it was the present one.
-    pub fn on_ended(&mut self, serial: u64, has_rung: bool) -> bool {
+    pub fn on_ended(&mut self, serial: u64, has_fired: bool) -> bool {
         let is_present = serial == self.serial;
         if is_present {
-            self.rings_at = None;
+            self.fires_at = None;
             self.is_pending = false;
-            self.runtime.take_if(|_| !has_rung);
+            self.runtime.take_if(|_| !has_fired);
         }
         is_present
     }
 }
 
-impl Start {
-    /// Starts the task. `ended` hears whether it rang, or was dropped with its runtime or replaced.
+impl TimerStart {
+    /// Starts the task. `ended` hears whether it fired, or was dropped with its runtime or replaced.
     pub fn spawn(self, ended: impl FnMut(bool) + Send + 'static) -> AbortHandle {
         self.replaces.iter().for_each(AbortHandle::abort);
-        let mut bell = Bell { ended, has_rung: false };
+        let mut callback = Callback { ended, has_fired: false };
         let at = self.at.into();
         let task = async move {
             tokio::time::sleep_until(at).await;
-            bell.ring();
+            callback.fire();
         };
         self.runtime.spawn(task).abort_handle()
     }
 }
 
-struct Bell<F: FnMut(bool)> {
+struct Callback<F: FnMut(bool)> {
     ended: F,
-    has_rung: bool,
+    has_fired: bool,
 }
 
-impl<F: FnMut(bool)> Bell<F> {
-    fn ring(&mut self) {
-        self.has_rung = true;
+impl<F: FnMut(bool)> Callback<F> {
+    fn fire(&mut self) {
+        self.has_fired = true;
         (self.ended)(true);
     }
 }
 
-impl<F: FnMut(bool)> Drop for Bell<F> {
+impl<F: FnMut(bool)> Drop for Callback<F> {
     fn drop(&mut self) {
-        if !self.has_rung {
+        if !self.has_fired {
             (self.ended)(false);
         }
     }

@@ -27,6 +27,11 @@ impl Order {
         Self { ready, followers, end: groups.len(), is_stream }
     }
 
+    /// How many records the batch has.
+    pub fn len(&self) -> usize {
+        self.followers.len()
+    }
+
     pub fn next(&mut self) -> Option<usize> {
         self.ready.pop().map(|Reverse(position)| position).filter(|position| *position < self.end)
     }

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::JsonError;
-use crate::aws::message::from_json;
+use crate::aws::json::from_json;
 use crate::handler::{DynamoDbRecord, KinesisEventRecord, SqsMessage};
-use crate::route::record::Kind;
+use crate::route::event_record::Kind;
 
 /// Seconds since 1970 do not reach this, so a larger time is in milliseconds.
 const MILLISECONDS_FROM: f64 = 1e11;
@@ -23,15 +23,15 @@ pub trait Source: DeserializeOwned + Send + sealed::Sealed + 'static {}
 mod sealed {
     pub trait Sealed {
         /// The member by which such a record is known.
-        const MARK: &str;
+        const MEMBER: &str;
     }
 }
 
 macro_rules! sources {
-    ($($record:ty => $mark:literal),*) => {$(
+    ($($record:ty => $member:literal),*) => {$(
         impl Source for $record {}
         impl sealed::Sealed for $record {
-            const MARK: &str = $mark;
+            const MEMBER: &str = $member;
         }
     )*};
 }
@@ -66,18 +66,18 @@ impl<S: Source> Record<S> {
     }
 
     pub(super) fn is_kind_of(record: &Value) -> bool {
-        record.get(S::MARK).is_some()
+        record.get(S::MEMBER).is_some()
     }
 
     pub(super) fn new(mut record: Value, payload: Bytes) -> Result<Self, JsonError> {
-        tidy(&mut record);
+        add_missing_members(&mut record);
         let source = serde_json::from_value(record).map_err(|error| JsonError::new::<S>(&error))?;
         Ok(Self { source, payload })
     }
 }
 
 /// Makes up for what the event types require and real records sometimes lack.
-fn tidy(record: &mut Value) {
+fn add_missing_members(record: &mut Value) {
     fn fill(object: &mut Value, defaults: &[(&str, Value)]) {
         let Some(object) = object.as_object_mut() else { return };
         object.retain(|_, value| !value.is_null());

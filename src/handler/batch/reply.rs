@@ -1,7 +1,5 @@
 //! What a batch handler answers.
 
-use std::fmt;
-
 use serde::Serialize;
 
 /// A partial batch response. It names the records that Lambda must deliver again.
@@ -31,27 +29,16 @@ impl BatchReply {
 }
 
 /// A batch failed as a whole, and Lambda delivers all of it again.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BatchError {
     /// The event is not a batch from the source that the handler is for.
+    #[error("the event is not a batch from the handler's source")]
     WrongEvent,
     /// This many records were not handled, and the mapping may not take a partial reply.
+    #[error("{0} of the batch's records were not handled")]
     Unhandled(usize),
     /// A record that was not handled has no identifier by which to report it.
+    #[error("a record that was not handled has no identifier")]
     Nameless,
 }
-
-impl fmt::Display for BatchError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::WrongEvent => f.write_str("the event is not a batch from the handler's source"),
-            Self::Unhandled(records) => {
-                write!(f, "{records} of the batch's records were not handled")
-            }
-            Self::Nameless => f.write_str("a record that was not handled has no identifier"),
-        }
-    }
-}
-
-impl std::error::Error for BatchError {}

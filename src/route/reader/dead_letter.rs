@@ -4,8 +4,8 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::Envelope;
-use crate::route::envelope::{Cause, Draft};
-use crate::route::record::{Kind, sent_at};
+use crate::route::envelope::{Cause, EnvelopeBuilder};
+use crate::route::event_record::{Kind, sent_at};
 
 /// The envelope of a bare message, given as a record of an SQS event, and whether the message shows
 /// how it was first delivered.
@@ -18,19 +18,19 @@ pub(crate) fn dead_letter(message: &Value, body: Bytes) -> (Envelope, bool) {
     let error =
         own("RequestID").and(own("ErrorMessage")).map(|text| Cause::new(own("ErrorCode"), text));
     let record = attributes["DeadLetterQueueSourceArn"].as_str().map(|source| {
-        let mut shell = Kind::Sqs.shell(message);
-        shell["eventSourceARN"] = source.into();
-        shell
+        let mut metadata = Kind::Sqs.metadata(message);
+        metadata["eventSourceARN"] = source.into();
+        metadata
     });
     let is_known = error.is_some() || record.is_some();
-    let draft = Draft {
+    let builder = EnvelopeBuilder {
         id,
         reason: "dead_letter".into(),
         time,
         may_have_run: true,
         error,
         record,
-        ..Draft::default()
+        ..EnvelopeBuilder::default()
     };
-    (draft.seal(body), is_known)
+    (builder.build_received(body), is_known)
 }

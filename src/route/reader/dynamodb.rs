@@ -1,6 +1,6 @@
 //! Fetches a failed batch from its table's stream.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use aws_sdk_dynamodbstreams::Client;
 use aws_sdk_dynamodbstreams::config::interceptors::AfterDeserializationInterceptorContextRef;
@@ -9,16 +9,28 @@ use aws_sdk_dynamodbstreams::error::BoxError;
 use aws_sdk_dynamodbstreams::types::ShardIteratorType;
 use serde_json::Value;
 
-use super::failure::Range;
-use crate::aws::own::{Account, own_call, timed};
-use crate::guard::lock;
-use crate::route::record::Kind;
+use super::stream::{Fetching, Range, StreamClient};
+use crate::aws::client::GuardedClient;
+use crate::aws::own_call::send;
+use crate::aws::single_attempt::{SingleAttempt, send_once};
+use crate::aws::target::Lane;
+use crate::route::event_record::Kind;
+use crate::sync::{Mutex, lock};
 use crate::{AwsError, Error};
 
 /// An open shard never says that it has ended, so reading stops after this many empty pages in a row.
 const MAX_EMPTY_PAGES: u32 = 100;
 
-pub(super) async fn records(client: &Client, range: &Range) -> Result<Vec<Value>, Error<AwsError>> {
+impl StreamClient for GuardedClient<Client> {
+    fn records<'a>(&'a self, range: &'a Range) -> Fetching<'a> {
+        Box::pin(records(self, range))
+    }
+}
+
+async fn records(
+    client: &GuardedClient<Client>,
+    range: &Range,
+) -> Result<Vec<Value>, Error<AwsError>> {
     let mut found = Vec::new();
     // Once the first record has been trimmed, the rest are reached from the oldest that is left.
     for from in [ShardIteratorType::AtSequenceNumber, ShardIteratorType::TrimHorizon] {
@@ -32,23 +44,23 @@ pub(super) async fn records(client: &Client, range: &Range) -> Result<Vec<Value>
 }
 
 async fn read(
-    client: &Client,
+    client: &GuardedClient<Client>,
     range: &Range,
     from: ShardIteratorType,
     found: &mut Vec<Value>,
 ) -> Result<(), Error<AwsError>> {
     let Range { stream_arn: arn, shard_id, start_sequence_number: start, .. } = range;
-    let get = client.get_shard_iterator().stream_arn(arn).shard_id(shard_id);
+    let get = client.sdk.get_shard_iterator().stream_arn(arn).shard_id(shard_id);
     let start = (from == ShardIteratorType::AtSequenceNumber).then(|| start.0.clone());
     let get = get.shard_iterator_type(from).set_sequence_number(start);
-    let mut iterator = own_call!(arn, get).await?.shard_iterator;
+    let mut iterator = send!(client.read(arn), get.clone()).await?.shard_iterator;
     let mut empty_pages = 0;
     while let Some(next) = iterator {
-        let (account, options) = Account::open(arn, timed(None));
         let raw = RawBody::default();
-        let get = client.get_records().shard_iterator(next).customize().interceptor(options);
-        let sent = Box::pin(get.interceptor(raw.clone()).send()).await;
-        let page = sent.map_err(|failure| account.sdk_error(failure))?;
+        let get = client.sdk.get_records().shard_iterator(next);
+        let attempt =
+            |cutoff| send_once!(SingleAttempt::new(Lane::Read, cutoff), get.clone(), raw.clone());
+        let page = client.read(arn)?.run(attempt).await?;
         empty_pages = if page.records().is_empty() { empty_pages + 1 } else { 0 };
         let mut records: Vec<Value> =
             serde_json::from_value(lock(&raw.0)["Records"].take()).unwrap_or_default();

@@ -6,23 +6,33 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::failure::Range;
-use crate::aws::own::own_call;
-use crate::route::record::Kind;
+use super::stream::{Fetching, Range, StreamClient};
+use crate::aws::arn::Arn;
+use crate::aws::client::GuardedClient;
+use crate::aws::own_call::send;
+use crate::route::event_record::Kind;
 use crate::{AwsError, Error};
 
-pub(super) async fn records(client: &Client, range: &Range) -> Result<Vec<Value>, Error<AwsError>> {
+impl StreamClient for GuardedClient<Client> {
+    fn records<'a>(&'a self, range: &'a Range) -> Fetching<'a> {
+        Box::pin(records(self, range))
+    }
+}
+
+async fn records(
+    client: &GuardedClient<Client>,
+    range: &Range,
+) -> Result<Vec<Value>, Error<AwsError>> {
     let Range { stream_arn: arn, shard_id, start_sequence_number: start, .. } = range;
-    let get = client.get_shard_iterator().stream_arn(arn).shard_id(shard_id);
+    let get = client.sdk.get_shard_iterator().stream_arn(arn).shard_id(shard_id);
     let get = get
         .shard_iterator_type(ShardIteratorType::AtSequenceNumber)
         .starting_sequence_number(&start.0);
-    let mut iterator = own_call!(arn, get).await?.shard_iterator;
+    let mut iterator = send!(client.read(arn), get.clone()).await?.shard_iterator;
     let mut found = Vec::new();
     while let Some(next) = iterator {
-        let page =
-            own_call!(arn, client.get_records().stream_arn(arn).shard_iterator(next).limit(1000))
-                .await?;
+        let get = client.sdk.get_records().stream_arn(arn).shard_iterator(next).limit(1000);
+        let page = send!(client.read(arn), get.clone()).await?;
         let at_tip = page.records.is_empty() && page.millis_behind_latest.unwrap_or(0) == 0;
         let more = range.collect(
             Kind::Kinesis,
@@ -41,7 +51,7 @@ fn as_event(record: &Record, range: &Range) -> Value {
         "eventVersion": "1.0",
         "eventID": format!("{}:{}", range.shard_id, record.sequence_number),
         "eventSourceARN": range.stream_arn,
-        "awsRegion": range.stream_arn.split(':').nth(3),
+        "awsRegion": Arn::parse(&range.stream_arn).map(|arn| arn.region),
         "kinesis": {
             "kinesisSchemaVersion": "1.0",
             "partitionKey": record.partition_key().unwrap_or_default(),

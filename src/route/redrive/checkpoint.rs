@@ -1,12 +1,12 @@
 //! What has been done of a stream.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::guard::lock;
 use crate::route::sequence::Sequence;
+use crate::sync::{Mutex, lock};
 
 const FORMAT: u32 = 1;
 
@@ -16,24 +16,24 @@ const FORMAT: u32 = 1;
 /// It is always current, so it can be stored with serde at any time, even during a run. Use it for
 /// one run at a time.
 #[derive(Clone, Debug, Default)]
-pub struct Checkpoint(Arc<Mutex<BTreeMap<String, Place>>>);
+pub struct Checkpoint(Arc<Mutex<BTreeMap<String, ShardProgress>>>);
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u32,
     /// By `stream/shard`.
-    shards: BTreeMap<String, Place>,
+    shards: BTreeMap<String, ShardProgress>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct ShardProgress {
     /// The last record that has been read.
     pub read: Option<Sequence>,
     /// Those up to it that are not done.
     pub left: BTreeSet<Sequence>,
 }
 
-impl Place {
+impl ShardProgress {
     /// Whether a record is still to be done. If so, it counts as left until it is removed.
     pub fn claim(&mut self, record: &Sequence) -> bool {
         if self.read.as_ref().is_none_or(|read| read < record) {
@@ -54,11 +54,15 @@ impl Checkpoint {
     pub(super) fn forget(&self, is_gone: impl Fn(&str) -> bool) -> usize {
         lock(&self.0)
             .extract_if(.., |shard, _| is_gone(shard))
-            .map(|(_, place)| place.left.len())
+            .map(|(_, progress)| progress.left.len())
             .sum()
     }
 
-    pub(super) fn at<R>(&self, shard: &str, act: impl FnOnce(&mut Place) -> R) -> R {
+    pub(super) fn with_shard<R>(
+        &self,
+        shard: &str,
+        act: impl FnOnce(&mut ShardProgress) -> R,
+    ) -> R {
         act(lock(&self.0).entry(shard.into()).or_default())
     }
 }

@@ -5,33 +5,34 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::Message;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::pass::{MAX_LEFT, Pass};
-use crate::aws::own::own_call;
-use crate::guard::lock;
+use super::run::RedriveRun;
+use super::source::{MAX_LEFT, Source};
+use crate::aws::client::{GuardedClient, guarded_client};
+use crate::aws::own_call::{OwnCall, send};
+use crate::sync::{Mutex, lock};
 use crate::{AwsError, Error};
 
 /// Seconds for which a message is hidden while it is handled. That is renewed every `HEARTBEAT`.
-const HELD: i32 = 120;
+const VISIBILITY_WHILE_HANDLED: i32 = 120;
 const HEARTBEAT: Duration = Duration::from_secs(40);
 
 /// Seconds for which a message that stays is hidden from this run. Its end brings them all back.
-const LEFT: i32 = 900;
+const VISIBILITY_WHEN_LEFT: i32 = 900;
 
 /// Seconds after which a queue that gives nothing is empty. A long poll asks all of SQS's servers.
-const WAIT: i32 = 2;
+const LONG_POLL: i32 = 2;
 
-pub(super) struct Source {
-    client: Client,
+pub(super) struct QueueSource {
+    client: GuardedClient<Client>,
     url: String,
 }
 
@@ -44,30 +45,38 @@ struct Left {
     repeats: usize,
 }
 
-impl Source {
+impl Source for QueueSource {
+    fn read<'a>(&'a self, run: &'a RedriveRun<'a>) -> BoxFuture<'a, ()> {
+        Box::pin(self.read_all(run))
+    }
+}
+
+impl QueueSource {
     pub fn new(client: &Client, url: &str) -> Self {
-        Self { client: crate::attach!(aws_sdk_sqs, client), url: url.into() }
+        Self { client: guarded_client!("SQS", client), url: url.into() }
     }
 
-    pub async fn read(&self, pass: &Pass<'_>) {
+    async fn read_all(&self, run: &RedriveRun<'_>) {
         let left = Mutex::default();
-        join_all((0..pass.concurrency()).map(|_| self.work(pass, &left))).await;
+        join_all((0..run.config.concurrency).map(|_| self.work(run, &left))).await;
         // A message that is not shown now shows by itself later.
         let handles = std::mem::take(&mut lock(&left).handles);
         let show = |handle: String| async move { drop(self.hide(&handle, 0).await) };
         stream::iter(handles.into_values()).for_each_concurrent(64, show).await;
     }
 
-    async fn work(&self, pass: &Pass<'_>, left: &Mutex<Left>) -> Option<()> {
-        while !pass.is_stopped() {
-            let message = pass.check(self.receive().await)??;
+    async fn work(&self, run: &RedriveRun<'_>, left: &Mutex<Left>) -> Option<()> {
+        while !run.is_stopped() {
+            let message = run.ok_or_fail(self.receive().await)??;
             let (id, handle) = message.message_id.clone().zip(message.receipt_handle.clone())?;
             let is_repeat = lock(left).handles.contains_key(&id);
-            if !is_repeat && self.handle(pass, &handle, message).await {
+            if !is_repeat && self.handle(run, &handle, message).await {
                 lock(left).repeats = 0;
                 let delete =
-                    self.client.delete_message().queue_url(&self.url).receipt_handle(handle);
-                pass.check(own_call!(&self.url, delete).await)?;
+                    self.client.sdk.delete_message().queue_url(&self.url).receipt_handle(handle);
+                run.ok_or_fail(
+                    send!(self.client.idempotent_write(&self.url), delete.clone()).await,
+                )?;
                 continue;
             }
             let (count, repeats) = {
@@ -77,42 +86,44 @@ impl Source {
                 (left.handles.len(), left.repeats)
             };
             if count >= MAX_LEFT {
-                pass.stop();
+                run.stop();
             }
-            pass.check(self.hide(&handle, LEFT).await).filter(|()| repeats <= count)?;
+            run.ok_or_fail(self.hide(&handle, VISIBILITY_WHEN_LEFT).await)
+                .filter(|()| repeats <= count)?;
         }
         Some(())
     }
 
-    async fn handle(&self, pass: &Pass<'_>, handle: &str, message: Message) -> bool {
+    async fn handle(&self, run: &RedriveRun<'_>, handle: &str, message: Message) -> bool {
         let record = as_record(&message);
-        let handling = pin!(pass.handle(message.body.unwrap_or_default().into(), &record));
+        let handling = pin!(run.handle(message.body.unwrap_or_default().into(), &record));
         let heartbeat = pin!(async {
             loop {
                 tokio::time::sleep(HEARTBEAT).await;
                 // If this fails, the next may not.
-                let _ = timeout(HEARTBEAT, self.hide(handle, HELD)).await;
+                let _ = timeout(HEARTBEAT, self.hide(handle, VISIBILITY_WHILE_HANDLED)).await;
             }
         });
         futures_util::future::select(handling, heartbeat).await.factor_first().0
     }
 
     async fn receive(&self) -> Result<Option<Message>, Error<AwsError>> {
-        let receive = self.client.receive_message().queue_url(&self.url);
-        let receive = receive.visibility_timeout(HELD).wait_time_seconds(WAIT);
+        let receive = self.client.sdk.receive_message().queue_url(&self.url);
+        let receive =
+            receive.visibility_timeout(VISIBILITY_WHILE_HANDLED).wait_time_seconds(LONG_POLL);
         let receive =
             receive.message_system_attribute_names("All".into()).message_attribute_names("All");
         // With this, a FIFO queue repeats a reply that was lost instead of locking its group.
         let attempt = self.url.ends_with(".fifo").then(|| uuid::Uuid::new_v4().to_string());
         let receive = receive.set_receive_request_attempt_id(attempt);
-        Ok(own_call!(&self.url, receive).await?.messages.unwrap_or_default().pop())
+        let call = self.client.read(&self.url).map(OwnCall::long_poll);
+        Ok(send!(call, receive.clone()).await?.messages.unwrap_or_default().pop())
     }
 
     async fn hide(&self, handle: &str, seconds: i32) -> Result<(), Error<AwsError>> {
-        let change = self.client.change_message_visibility().queue_url(&self.url);
-        own_call!(&self.url, change.receipt_handle(handle).visibility_timeout(seconds))
-            .await
-            .map(drop)
+        let change = self.client.sdk.change_message_visibility().queue_url(&self.url);
+        let change = change.receipt_handle(handle).visibility_timeout(seconds);
+        send!(self.client.idempotent_write(&self.url), change.clone()).await.map(drop)
     }
 }
 

@@ -4,8 +4,10 @@ use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::primitives::Blob;
 use aws_sdk_kinesis::types::{PutRecordsRequestEntry, PutRecordsResultEntry};
 
-use crate::aws::batcher::{BatchApi, Batcher, Miss, Results};
-use crate::aws::judge::Judge;
+use crate::aws::arn::Arn;
+use crate::aws::batcher::{BatchApi, Batcher, Results};
+use crate::aws::client::{GuardedClient, guarded_client};
+use crate::aws::single_attempt::{Failure, SingleAttempt, send_once};
 use crate::aws::target::Lane;
 use crate::{AwsError, Parcel, Sink, SinkError, Throttle, Verdict};
 
@@ -28,11 +30,7 @@ pub struct KinesisSink {
 impl KinesisSink {
     /// A sink for `stream`, which is a name or an ARN.
     pub fn new(client: &Client, stream: impl AsRef<str>) -> Self {
-        let api = Stream::new(client.clone(), stream.as_ref());
-        Self {
-            batcher: Batcher::new(api, client.config().interceptors(), stream.as_ref()),
-            max_record: MIB,
-        }
+        Self { batcher: Batcher::new(Stream::new(client, stream.as_ref())), max_record: MIB }
     }
 
     /// The stream's `MaxRecordSizeInKiB`, if it has been raised from 1,024. At most 10,240 counts.
@@ -58,39 +56,54 @@ impl Sink for KinesisSink {
 /// A stream, named in whichever way the user named it.
 #[derive(Debug)]
 pub(crate) struct Stream {
-    pub client: Client,
-    pub name: Option<String>,
-    pub arn: Option<String>,
+    pub client: GuardedClient<Client>,
+    pub name_or_arn: String,
 }
 
 impl Stream {
-    pub fn new(client: Client, stream: &str) -> Self {
-        let is_arn = stream.starts_with("arn:");
-        Self { client, name: (!is_arn).then(|| stream.into()), arn: is_arn.then(|| stream.into()) }
+    pub fn new(client: &Client, stream: &str) -> Self {
+        Self { client: guarded_client!("Kinesis", client), name_or_arn: stream.into() }
+    }
+
+    /// The `StreamName` of a request.
+    pub fn name(&self) -> Option<String> {
+        Arn::parse(&self.name_or_arn).is_none().then(|| self.name_or_arn.clone())
+    }
+
+    /// The `StreamARN` of a request.
+    pub fn arn(&self) -> Option<String> {
+        Arn::parse(&self.name_or_arn).map(|_| self.name_or_arn.clone())
     }
 }
 
 impl BatchApi for Stream {
+    type Client = Client;
     type Entry = PutRecordsRequestEntry;
     type Output = ();
 
-    const SERVICE: &str = "Kinesis";
     const LANE: Lane = Lane::Write;
     const MAX_ENTRIES: usize = 500;
     const MAX_BYTES: usize = 10 * MIB;
 
-    async fn send(&self, records: Vec<Self::Entry>) -> Result<Results<()>, Miss> {
-        let put = self.client.put_records().set_stream_name(self.name.clone());
-        let put = put.set_stream_arn(self.arn.clone()).set_records(Some(records));
-        let judge = Judge::default();
-        let sent = put.customize().interceptor(judge.clone()).send().await;
-        Ok(sent.map_err(|failure| judge.miss(failure))?.records.iter().map(result).collect())
+    fn client(&self) -> &GuardedClient<Client> {
+        &self.client
+    }
+
+    fn resource(&self) -> &str {
+        &self.name_or_arn
+    }
+
+    async fn send(&self, records: Vec<Self::Entry>) -> Result<Results<()>, Failure> {
+        let put = self.client.sdk.put_records().set_records(Some(records));
+        let put = put.set_stream_name(self.name()).set_stream_arn(self.arn());
+        let output = send_once!(SingleAttempt::new(Self::LANE, None), put).await?;
+        Ok(output.records.iter().map(result).collect())
     }
 }
 
-fn result(record: &PutRecordsResultEntry) -> Result<(), Miss> {
+fn result(record: &PutRecordsResultEntry) -> Result<(), Failure> {
     let Some(code) = record.error_code() else {
-        return record.sequence_number().map(drop).ok_or_else(Miss::unanswered);
+        return record.sequence_number().map(drop).ok_or_else(Failure::unanswered);
     };
     let verdict = match code {
         "ProvisionedThroughputExceededException" | "KMSThrottlingException" => {
@@ -98,5 +111,5 @@ fn result(record: &PutRecordsResultEntry) -> Result<(), Miss> {
         }
         _ => Verdict::may_have_run(),
     };
-    Err(Miss { verdict, error: Some(AwsError::service(200, Some(code), record.error_message())) })
+    Err(Failure::new(verdict, AwsError::service(200, Some(code), record.error_message())))
 }

@@ -2,7 +2,7 @@
 
 use aws_sdk_lambda::Client;
 
-use crate::aws::own::timed;
+use crate::aws::own_call::REQUEST_TIMEOUT;
 use crate::{Invoker, Parcel, Request, Sink, SinkError};
 
 /// A side line that invokes a function asynchronously, with the envelope as its event.
@@ -15,7 +15,7 @@ pub struct LambdaSink(Invoker);
 impl LambdaSink {
     /// A sink for `function`, which is a name or an ARN, with or without a qualifier.
     pub fn new(client: &Client, function: impl AsRef<str>) -> Self {
-        Self(Invoker::new(client, function).asynchronous())
+        Self(Invoker::new(client, function).asynchronous().default_timeout(REQUEST_TIMEOUT))
     }
 }
 
@@ -25,9 +25,11 @@ impl Sink for LambdaSink {
     }
 
     async fn send(&self, parcel: Parcel<'_>) -> Result<(), SinkError> {
-        let request = Request::new(parcel.body.to_owned());
-        let options = timed(parcel.deadline);
-        self.0.invoke(Request { options, ..request }.repeatable(true)).await?;
+        let request = Request::new(parcel.body.to_owned()).repeatable(true);
+        let mut invocation = self.0.prepare(&request)?;
+        invocation.spec().end_by(parcel.deadline);
+        invocation.spec().waits_for_breaker = true;
+        invocation.send().await?;
         Ok(())
     }
 }

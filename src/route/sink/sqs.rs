@@ -5,8 +5,9 @@ use std::sync::Arc;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::{BatchResultErrorEntry, SendMessageBatchRequestEntry};
 
-use crate::aws::batcher::{BatchApi, Batcher, Miss, Results};
-use crate::aws::judge::Judge;
+use crate::aws::batcher::{BatchApi, Batcher, Results};
+use crate::aws::client::{GuardedClient, guarded_client};
+use crate::aws::single_attempt::{Failure, SingleAttempt, send_once};
 use crate::aws::target::Lane;
 use crate::{AwsError, Parcel, Sink, SinkError, Throttle, Verdict};
 
@@ -23,8 +24,8 @@ pub struct SqsSink(Batcher<Queue>);
 impl SqsSink {
     /// A sink for the queue at `url`.
     pub fn new(client: &Client, url: impl AsRef<str>) -> Self {
-        let queue = Queue { client: client.clone(), url: url.as_ref().into() };
-        Self(Batcher::new(queue, client.config().interceptors(), url.as_ref()))
+        let queue = Queue { client: guarded_client!("SQS", client), url: url.as_ref().into() };
+        Self(Batcher::new(queue))
     }
 }
 
@@ -50,7 +51,7 @@ fn group_id(group: &str) -> String {
 
 #[derive(Debug)]
 struct Queue {
-    client: Client,
+    client: GuardedClient<Client>,
     url: String,
 }
 
@@ -61,15 +62,23 @@ struct Message {
 }
 
 impl BatchApi for Queue {
+    type Client = Client;
     type Entry = Arc<Message>;
     type Output = ();
 
-    const SERVICE: &str = "SQS";
     const LANE: Lane = Lane::Write;
     const MAX_ENTRIES: usize = 10;
     const MAX_BYTES: usize = MAX_SIZE;
 
-    async fn send(&self, messages: Vec<Arc<Message>>) -> Result<Results<()>, Miss> {
+    fn client(&self) -> &GuardedClient<Client> {
+        &self.client
+    }
+
+    fn resource(&self) -> &str {
+        &self.url
+    }
+
+    async fn send(&self, messages: Vec<Arc<Message>>) -> Result<Results<()>, Failure> {
         let entry = |(position, message): (usize, &Arc<Message>)| {
             let (group, token) = message.fifo.clone().unzip();
             SendMessageBatchRequestEntry::builder()
@@ -80,41 +89,42 @@ impl BatchApi for Queue {
                 .build()
         };
         let entries = messages.iter().enumerate().map(entry).collect::<Result<_, _>>();
-        let batch = self.client.send_message_batch().queue_url(&self.url);
-        let batch = batch.set_entries(Some(entries.map_err(Miss::unbuilt)?));
-        let judge = Judge::default();
-        let sent = batch.customize().interceptor(judge.clone()).send().await;
-        let output = sent.map_err(|failure| name_size(judge.miss(failure), &messages[0]))?;
+        let batch = self.client.sdk.send_message_batch().queue_url(&self.url);
+        let batch = batch.set_entries(Some(entries.map_err(Failure::unbuilt)?));
+        let sent = send_once!(SingleAttempt::new(Self::LANE, None), batch).await;
+        let output = sent.map_err(|failure| with_size_limit(failure, &messages[0]))?;
 
         let result = |(position, message): (usize, &Arc<Message>)| {
             let id = position.to_string();
             match output.failed.iter().find(|entry| entry.id == id) {
-                Some(entry) => Err(name_size(miss(entry), message)),
+                Some(entry) => Err(with_size_limit(failure(entry), message)),
                 None if output.successful.iter().any(|entry| entry.id == id) => Ok(()),
-                None => Err(Miss::unanswered()),
+                None => Err(Failure::unanswered()),
             }
         };
         Ok(messages.iter().enumerate().map(result).collect())
     }
 }
 
-fn miss(entry: &BatchResultErrorEntry) -> Miss {
-    let verdict = match entry.sender_fault {
-        _ if entry.code.contains("Throttl") => Verdict::throttled(Throttle::Rate),
-        true => Verdict::permanent(),
-        false => Verdict::may_have_run(),
+fn failure(entry: &BatchResultErrorEntry) -> Failure {
+    let verdict = if entry.code.contains("Throttl") {
+        Verdict::throttled(Throttle::Rate)
+    } else if entry.sender_fault {
+        Verdict::permanent()
+    } else {
+        Verdict::may_have_run()
     };
-    Miss { verdict, error: Some(AwsError::service(200, Some(&entry.code), entry.message())) }
+    Failure::new(verdict, AwsError::service(200, Some(&entry.code), entry.message()))
 }
 
 /// A queue can be set to take less than 1 MiB, and tells that only in the words of its refusal.
-fn name_size(mut miss: Miss, message: &Message) -> Miss {
-    if let Some(AwsError::Service { message: Some(words), .. }) = &miss.error
+fn with_size_limit(mut failure: Failure, message: &Message) -> Failure {
+    if let AwsError::Service { message: Some(words), .. } = &failure.error
         && let Some((_, rest)) =
             words.split_once("shorter than ").or(words.split_once("longer than "))
         && let Some((Ok(limit), _)) = rest.split_once(" bytes").map(|(n, rest)| (n.parse(), rest))
     {
-        miss.error = Some(AwsError::TooLarge { size: message.body.len(), limit });
+        failure.error = AwsError::TooLarge { size: message.body.len(), limit };
     }
-    miss
+    failure
 }

@@ -7,8 +7,8 @@ use fastrand::Rng;
 
 use super::load::{Anomaly, Load, uniform};
 use super::traffic::{self, Reservation};
+use crate::clock::now;
 use crate::diagnose::{Cause, Wall};
-use crate::guard::now;
 use crate::sim::account::Aws;
 
 /// Every incident's clock starts at 09:30 UTC on 5 January 2026.

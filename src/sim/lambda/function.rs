@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
@@ -13,12 +13,13 @@ use serde_json::json;
 use super::capacity::{Capacity, FunctionState, InvocationType};
 use super::execution::Execution;
 use super::metrics::{FunctionStats, MinuteMetrics};
-use crate::aws::invoker::{MAX_ASYNC_PAYLOAD, MAX_PAYLOAD};
-use crate::guard::{lock, now};
+use crate::aws::lambda::invoker::{MAX_ASYNC_PAYLOAD, MAX_PAYLOAD};
+use crate::clock::now;
 use crate::policy::after;
 use crate::policy::backoff::Backoff;
 use crate::sim::faults::Faults;
 use crate::sim::protocol;
+use crate::sync::{Mutex, lock};
 
 /// How Lambda waits for room to run an asynchronous event, and for how long in all.
 const EVENT_BACKOFF: Backoff =

@@ -1,16 +1,16 @@
 //! The account's functions, and the routing of an Invoke to one of them.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use percent_encoding::percent_decode_str;
 
 use super::capacity::Capacity;
 use super::function::Function;
-use crate::guard::lock;
 use crate::sim::clock::Clock;
 use crate::sim::protocol::{self, HttpResult};
 use crate::sim::registry::Registry;
+use crate::sync::{Mutex, lock};
 
 pub(in crate::sim) struct LambdaService {
     functions: Registry<Function>,
@@ -41,7 +41,7 @@ impl LambdaService {
             return Ok(protocol::not_modelled(request.uri()));
         };
         let name = percent_decode_str(name).decode_utf8_lossy();
-        match self.functions.get(crate::aws::target::split("Lambda", &name).1) {
+        match self.functions.get(crate::aws::arn::Resource::parse("Lambda", &name).name) {
             Some(function) => function.faults().apply(function.invoke(request)).await,
             None => Ok(protocol::error(
                 404,

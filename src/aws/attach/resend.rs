@@ -1,0 +1,34 @@
+//! The classifier that makes the SDK's loop go round again.
+
+use aws_smithy_runtime_api::client::interceptors::context::InterceptorContext;
+use aws_smithy_runtime_api::client::retries::classifiers::{
+    ClassifyRetry, RetryAction, RetryClassifierPriority,
+};
+
+use crate::aws::classify::HOOK_NAME;
+
+/// Tells the SDK that whatever the guard wants to send again can be, with no delay of the SDK's.
+///
+/// It speaks of a response only if that carries it as a mark, so that the SDK's own reading of
+/// responses, by which it replaces bad connections, stays as it was.
+#[derive(Clone, Copy, Debug)]
+pub struct Resend;
+
+impl ClassifyRetry for Resend {
+    fn classify_retry(&self, attempt: &InterceptorContext) -> RetryAction {
+        match attempt.response() {
+            Some(response) if response.extension::<Self>().is_none() => {
+                RetryAction::NoActionIndicated
+            }
+            _ => RetryAction::server_error(),
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        HOOK_NAME
+    }
+
+    fn priority(&self) -> RetryClassifierPriority {
+        RetryClassifierPriority::run_after(RetryClassifierPriority::transient_error_classifier())
+    }
+}

@@ -1,0 +1,38 @@
+//! The timeouts and the number of attempts that a user has set on an SDK client.
+
+use std::time::{Duration, Instant};
+
+use aws_smithy_types::retry::RetryConfig;
+use aws_smithy_types::timeout::TimeoutConfig;
+
+use crate::Settings;
+use crate::guard::spec::CallSpec;
+use crate::policy::after;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ClientLimits {
+    operation_timeout: Option<Duration>,
+    attempt_timeout: Option<Duration>,
+    max_attempts: u32,
+}
+
+impl ClientLimits {
+    pub fn new(timeouts: Option<&TimeoutConfig>, retry: Option<&RetryConfig>) -> Self {
+        Self {
+            operation_timeout: timeouts.and_then(TimeoutConfig::operation_timeout),
+            attempt_timeout: timeouts.and_then(TimeoutConfig::operation_attempt_timeout),
+            max_attempts: retry.map_or(1, RetryConfig::max_attempts),
+        }
+    }
+
+    /// The spec of a call that starts `now`, through a guard with these `settings`.
+    pub fn spec(self, settings: &Settings, now: Instant) -> CallSpec {
+        let mut spec = CallSpec::new(settings);
+        spec.end_by(self.operation_timeout.map(|time| after(now, time)));
+        spec.attempt_timeout = spec.attempt_timeout.into_iter().chain(self.attempt_timeout).min();
+        if settings.values.max_attempts.is_none() {
+            spec.max_attempts = spec.max_attempts.max(self.max_attempts);
+        }
+        spec
+    }
+}

@@ -1,0 +1,131 @@
+//! Invokes for a stream of any length.
+
+use std::panic::resume_unwind;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use futures_util::stream::{self, Stream, StreamExt};
+use tokio::task::JoinSet;
+use tokio::time::{Sleep, sleep};
+use tracing::Instrument;
+
+use crate::clock::now;
+use crate::guard::settings::PATIENCE;
+use crate::{AwsError, BreakerState, Error, Guard, Invoker, Reply, Request, Scope};
+
+/// One result of [`Invoker::invoke_all`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finished {
+    /// The request's position in the input, from zero.
+    pub index: usize,
+    /// The request, handed back.
+    pub request: Request,
+    /// What came of it.
+    pub result: Result<Reply, Error<AwsError>>,
+}
+
+impl Invoker {
+    /// Invokes the function once for each request, and yields results as they finish.
+    ///
+    /// It takes from `requests` only as many as the function has room for, and a few more, so
+    /// memory does not depend on their number. While the breaker is open it takes one for each
+    /// probe, so a short outage does not fail the rest of the stream. After the guard's
+    /// [patience](crate::Builder::patience) it stops holding back.
+    ///
+    /// Each call is a task of its own, so a slow reader of the results holds no slot.
+    ///
+    #[cfg_attr(feature = "sim", doc = "```")]
+    #[cfg_attr(not(feature = "sim"), doc = "```ignore")]
+    /// use futures_util::{StreamExt, stream};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() {
+    /// # let aws = sideline::sim::Aws::new();
+    /// # aws.function("orders").reserve(50);
+    /// # let orders = sideline::Invoker::new(&aws_sdk_lambda::Client::new(&aws.config()), "orders");
+    /// let mut results = orders.invoke_all(stream::iter(0..500).map(|id| format!("{id}")));
+    /// while let Some(finished) = results.next().await {
+    ///     assert!(finished.result.is_ok());
+    /// }
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the stream drops the calls that it has taken and not yielded. Each may have run.
+    pub fn invoke_all<S>(&self, requests: S) -> impl Stream<Item = Finished> + Unpin + use<S>
+    where
+        S: Stream<Item: Into<Request>>,
+    {
+        let invoker = self.clone();
+        let mut intake = Intake { guard: self.guard().ok(), open_since: None, timer: None };
+        let mut requests = Box::pin(requests.enumerate().fuse());
+        let mut calls = JoinSet::new();
+        stream::poll_fn(move |cx| {
+            let room = intake.room(calls.len());
+            while calls.len() < room
+                && let Poll::Ready(Some((index, request))) = requests.poll_next_unpin(cx)
+            {
+                let (invoker, request): (_, Request) = (invoker.clone(), request.into());
+                let call = async move {
+                    Finished { index, result: invoker.invoke(request.clone()).await, request }
+                };
+                calls.spawn(Scope::current().enter(call).in_current_span());
+            }
+            if calls.len() >= room {
+                intake.poll_again_soon(cx);
+            }
+            match ready!(calls.poll_join_next(cx)) {
+                Some(Ok(finished)) => Poll::Ready(Some(finished)),
+                // A task is cancelled only with its runtime, and then the stream is over too.
+                Some(Err(ended)) => {
+                    Poll::Ready(ended.try_into_panic().ok().map(|panic| resume_unwind(panic)))
+                }
+                None if requests.is_done() => Poll::Ready(None),
+                None => Poll::Pending,
+            }
+        })
+    }
+}
+
+/// Decides how many calls may be under way.
+struct Intake {
+    guard: Option<Guard>,
+    open_since: Option<Instant>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Intake {
+    /// Calls beyond the limit keep each freed slot busy, and show the guard that it should grow.
+    const SPARE: usize = 16;
+
+    /// The limit and the breaker change with no call finishing, so they are looked at this often.
+    const POLL_INTERVAL: Duration = Duration::from_millis(30);
+
+    fn room(&mut self, in_flight: usize) -> usize {
+        let Some(guard) = &self.guard else { return Self::SPARE };
+        let stats = guard.stats();
+        let values = &guard.settings().values;
+        let now = now();
+        let patience = values.patience.or(Scope::current().patience).unwrap_or(PATIENCE);
+        let usual = stats.concurrency as usize + Self::SPARE.min(values.max_waiting);
+        if stats.breaker == BreakerState::Closed {
+            self.open_since = None;
+            return usual;
+        }
+        match stats.breaker {
+            _ if now - *self.open_since.get_or_insert(now) >= patience => usual,
+            BreakerState::HalfOpen if stats.waiting == 0 => usual.min(in_flight + 1),
+            _ => 0,
+        }
+    }
+
+    fn poll_again_soon(&mut self, cx: &mut Context<'_>) {
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(Self::POLL_INTERVAL)));
+        while timer.as_mut().poll(cx).is_ready() {
+            timer.set(sleep(Self::POLL_INTERVAL));
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Guarded invokes of one function.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_lambda::Client;
+use aws_sdk_lambda::operation::RequestId;
+use aws_sdk_lambda::operation::invoke::InvokeOutput;
+use aws_sdk_lambda::operation::invoke::builders::InvokeFluentBuilder;
+use aws_sdk_lambda::primitives::Blob;
+use aws_sdk_lambda::types::InvocationType;
+use futures_util::FutureExt;
+
+use super::hops;
+use crate::aws::arn::FunctionName;
+use crate::aws::client::{GuardedClient, guarded_client};
+use crate::aws::own_call::OwnCall;
+use crate::aws::single_attempt::{Failure, SingleAttempt, send_once};
+use crate::aws::target::Lane;
+use crate::guard::spec::CallSpec;
+use crate::{AwsError, Error, FunctionError, Guard, Reply, Request, Verdict};
+
+/// The largest payloads that Lambda takes, in bytes.
+pub(crate) const MAX_PAYLOAD: usize = 6 * 1024 * 1024;
+pub(crate) const MAX_ASYNC_PAYLOAD: usize = 1024 * 1024;
+
+/// No function runs this long, so an invoke that does has lost its connection.
+const LONGEST_INVOKE: Duration = Duration::from_secs(31 * 60);
+
+/// Invokes one function through its guard. Clones are cheap and share the guard.
+///
+#[cfg_attr(feature = "sim", doc = "```")]
+#[cfg_attr(not(feature = "sim"), doc = "```ignore")]
+/// use sideline::{Invoker, Request};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let aws = sideline::sim::Aws::new();
+/// # aws.function("echo");
+/// # let lambda = aws_sdk_lambda::Client::new(&aws.config());
+/// let echo = Invoker::new(&lambda, "echo").qualifier("live");
+/// let reply = echo.invoke(Request::json(&[1, 2])?).await?;
+/// assert_eq!(reply.json::<Vec<u8>>()?, [1, 2]);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Invoker {
+    client: GuardedClient<Client>,
+    pub(crate) function: Arc<str>,
+    qualifier: Option<Arc<str>>,
+    lane: Lane,
+    /// The attempt timeout, unless the client or the guard has one.
+    default_timeout: Duration,
+}
+
+impl Invoker {
+    /// An invoker for `function`, which is a name or an ARN.
+    ///
+    /// If `client` is [attached](crate::attach!), the invoker shares its guard and settings for
+    /// that function. If not, the invoker has a guard of its own, with default settings.
+    pub fn new(client: &Client, function: impl AsRef<str>) -> Self {
+        Self {
+            client: guarded_client!("Lambda", client),
+            function: function.as_ref().into(),
+            qualifier: None,
+            lane: Lane::Invoke,
+            default_timeout: LONGEST_INVOKE,
+        }
+    }
+
+    /// Invokes this version or alias.
+    pub fn qualifier(mut self, qualifier: impl AsRef<str>) -> Self {
+        self.qualifier = Some(qualifier.as_ref().into());
+        self
+    }
+
+    /// Makes `Event` invokes: a call succeeds once Lambda has queued it, and its reply is empty.
+    #[doc(alias = "event")]
+    pub fn asynchronous(mut self) -> Self {
+        self.lane = Lane::AsyncInvoke;
+        self
+    }
+
+    /// The guard that invokes pass through, for its [statistics](Guard::stats) and limits.
+    ///
+    /// # Errors
+    ///
+    /// As [`Guards::get`](crate::Guards::get).
+    pub fn guard(&self) -> Result<Guard, Error> {
+        self.client.guard(self.lane, &self.function)
+    }
+
+    /// Invokes the function, waiting for capacity if there is none.
+    ///
+    /// # Errors
+    ///
+    /// A function's own error is [`ErrorKind::Failed`](crate::ErrorKind::Failed) around
+    /// [`AwsError::Function`]. A payload above 6 MiB, or 1 MiB if asynchronous, is not sent.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future frees its slot. A function that has started runs on.
+    pub async fn invoke(&self, request: impl Into<Request>) -> Result<Reply, Error<AwsError>> {
+        self.prepare(&request.into())?.send().await
+    }
+
+    /// Checks the request, and settles what its call asks of the guard.
+    pub(crate) fn prepare<'a>(
+        &'a self,
+        request: &'a Request,
+    ) -> Result<Invocation<'a>, Error<AwsError>> {
+        let size = request.payload.len();
+        let limit = self.max_payload();
+        if size > limit {
+            return Err(AwsError::TooLarge { size, limit }.before_sending(&self.function));
+        }
+        let mut call = self.client.call(self.lane, &self.function, self.default_timeout)?;
+        request.options.apply_to(&mut call.spec);
+        let hops = hops::of_invoke(self.lane, request.hops);
+        if let Some(Err(looping)) = hops.map(hops::check) {
+            return Err(Error::refused(call.guard.name(), looping).with_last(None));
+        }
+        Ok(Invocation { invoker: self, request, call, hops, is_redrive: false })
+    }
+
+    /// The version or alias, whether it was given apart or as part of the name.
+    pub(crate) fn version(&self) -> Option<&str> {
+        self.qualifier.as_deref().or(FunctionName::parse(&self.function).qualifier)
+    }
+
+    pub(crate) fn default_timeout(self, default_timeout: Duration) -> Self {
+        Self { default_timeout, ..self }
+    }
+
+    pub(crate) fn synchronous(self) -> Self {
+        Self { lane: Lane::Invoke, ..self }
+    }
+
+    pub(crate) fn max_payload(&self) -> usize {
+        if self.lane == Lane::AsyncInvoke { MAX_ASYNC_PAYLOAD } else { MAX_PAYLOAD }
+    }
+
+    fn operation(&self, request: &Request) -> InvokeFluentBuilder {
+        self.client
+            .sdk
+            .invoke()
+            .function_name(&*self.function)
+            .set_qualifier(self.qualifier.as_deref().map(Into::into))
+            .set_tenant_id(request.tenant.as_deref().map(Into::into))
+            .set_invocation_type((self.lane == Lane::AsyncInvoke).then_some(InvocationType::Event))
+            .payload(Blob::from_maybe_shared(request.payload.clone()))
+    }
+}
+
+/// An invoke that is ready to wait for its turn.
+pub(crate) struct Invocation<'a> {
+    invoker: &'a Invoker,
+    request: &'a Request,
+    call: OwnCall,
+    hops: Option<u32>,
+    is_redrive: bool,
+}
+
+impl Invocation<'_> {
+    pub fn spec(&mut self) -> &mut CallSpec {
+        &mut self.call.spec
+    }
+
+    /// The payload is coming back from a side line, so its failing is no news about the function.
+    pub fn redrive(self) -> Self {
+        Self { is_redrive: true, ..self }
+    }
+
+    pub async fn send(self) -> Result<Reply, Error<AwsError>> {
+        let Self { invoker, request, call, hops, is_redrive } = self;
+        let function_error = Verdict { is_duplicate: is_redrive, ..Verdict::failed() };
+        let attempt = |cutoff| {
+            let attempt = SingleAttempt::new(invoker.lane, cutoff);
+            let attempt = attempt.with_headers(request.options.trace.clone(), hops);
+            let sending = send_once!(attempt, invoker.operation(request));
+            sending.map(move |output| reply(output?, function_error))
+        };
+        call.run(attempt).await
+    }
+}
+
+fn reply(output: InvokeOutput, function_error: Verdict) -> Result<Reply, Failure> {
+    let request_id = output.request_id().map(Into::into);
+    let payload = output.payload.map(Blob::into_bytes).unwrap_or_default();
+    if output.function_error.is_some() {
+        return Err(Failure::new(function_error, AwsError::Function(FunctionError::new(payload))));
+    }
+    Ok(Reply { payload, version: output.executed_version, request_id })
+}
+
+impl fmt::Debug for Invoker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Invoker")
+            .field("function", &self.function)
+            .field("qualifier", &self.qualifier)
+            .finish_non_exhaustive()
+    }
+}

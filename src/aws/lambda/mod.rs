@@ -1,0 +1,10 @@
+//! Lambda. Requests and hops need no client, so a side line uses them without the `lambda` feature.
+
+pub(crate) mod hops;
+#[cfg(feature = "lambda")]
+pub(crate) mod invoke_all;
+#[cfg(feature = "lambda")]
+pub(crate) mod invoker;
+#[cfg(feature = "lambda")]
+pub(crate) mod reply;
+pub(crate) mod request;

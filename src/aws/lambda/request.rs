@@ -1,0 +1,117 @@
+//! What goes to a function.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use bytes::Bytes;
+use serde::Serialize;
+
+use crate::{CallOptions, JsonError};
+
+/// A payload for a function, and how to send it. Clones share the payload.
+///
+/// `Vec<u8>`, `Bytes`, `String` and static strings convert into one without a copy. A borrowed
+/// `&str` needs `to_owned`.
+///
+/// ```
+/// let request = sideline::Request::json(&[1, 2, 3])?.tenant("acme").repeatable(true);
+/// assert_eq!(request.payload(), b"[1,2,3]");
+/// # Ok::<(), sideline::JsonError>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Request {
+    pub(crate) payload: Bytes,
+    pub(crate) tenant: Option<Arc<str>>,
+    pub(crate) options: CallOptions,
+    pub(crate) created_at: Option<SystemTime>,
+    /// How many hops the payload has made.
+    pub(crate) hops: u32,
+}
+
+impl Request {
+    /// A request with these bytes as its payload.
+    pub fn new(payload: impl Into<Bytes>) -> Self {
+        Self {
+            payload: payload.into(),
+            tenant: None,
+            options: CallOptions::new(),
+            created_at: None,
+            hops: 0,
+        }
+    }
+
+    /// A request with `value`, as JSON, as its payload.
+    ///
+    /// # Errors
+    ///
+    /// If `value` has no JSON form, such as a map whose keys are not strings.
+    pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Self, JsonError> {
+        serde_json::to_vec(value).map(Self::new).map_err(|error| JsonError::new::<T>(&error))
+    }
+
+    /// The tenant, for a function with tenant isolation.
+    pub fn tenant(mut self, id: impl AsRef<str>) -> Self {
+        self.tenant = Some(id.as_ref().into());
+        self
+    }
+
+    /// The `X-Amzn-Trace-Id` header. The default is that of the [`Scope`](crate::Scope).
+    pub fn trace(mut self, header: impl AsRef<str>) -> Self {
+        self.options = self.options.trace(header);
+        self
+    }
+
+    /// Ends the call by this moment, unless another deadline is sooner.
+    pub fn deadline(mut self, at: impl Into<Instant>) -> Self {
+        self.options = self.options.deadline(at);
+        self
+    }
+
+    /// Says how much the call matters. The default is the [scope's](crate::Scope::priority).
+    pub fn priority(mut self, priority: crate::Priority) -> Self {
+        self.options = self.options.priority(priority);
+        self
+    }
+
+    /// Says whether the function may run twice on this payload. The default is the guard's
+    /// [setting](crate::Builder::repeatable), and without one, no.
+    pub fn repeatable(mut self, yes: bool) -> Self {
+        self.options = self.options.repeatable(yes);
+        self
+    }
+
+    /// When the payload came to be, for [`Rule::older_than`](crate::Rule::older_than).
+    pub fn created_at(mut self, time: SystemTime) -> Self {
+        self.created_at = Some(time);
+        self
+    }
+
+    /// The [tenant](Self::tenant), if there is one.
+    pub fn tenant_id(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
+    /// The payload.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// Takes the payload.
+    pub fn into_payload(self) -> Bytes {
+        self.payload
+    }
+}
+
+impl<T: Into<Bytes>> From<T> for Request {
+    fn from(payload: T) -> Self {
+        Self::new(payload)
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("bytes", &self.payload.len()).finish_non_exhaustive()
+    }
+}

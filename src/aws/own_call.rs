@@ -1,0 +1,91 @@
+//! A call of the crate's own. It waits for its turn before any request is built.
+
+use std::future::poll_fn;
+use std::time::{Duration, Instant};
+
+use super::single_attempt::{Failure, FailureKind};
+use super::target::Lane;
+use crate::clock::now;
+use crate::guard::call_state::CallState;
+use crate::guard::spec::CallSpec;
+use crate::{AwsError, Error, Guard};
+
+/// How long a request that runs no function may take, unless the user has set an attempt timeout.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Runs a `Result<OwnCall, _>`. The operation's builder is made anew for each attempt.
+macro_rules! send {
+    ($call:expr, $operation:expr) => {
+        async {
+            use $crate::aws::single_attempt::{SingleAttempt, send_once};
+            let call: $crate::aws::own_call::OwnCall = $call?;
+            let lane = call.lane;
+            call.run(|cutoff| send_once!(SingleAttempt::new(lane, cutoff), $operation)).await
+        }
+    };
+}
+
+pub(crate) use send;
+
+pub(crate) struct OwnCall {
+    pub guard: Guard,
+    pub lane: Lane,
+    pub spec: CallSpec,
+    /// Whether an attempt takes as long as the caller chooses, and so says nothing of latency.
+    pub is_long_poll: bool,
+}
+
+impl OwnCall {
+    pub fn new(guard: Guard, lane: Lane, spec: CallSpec) -> Self {
+        Self { guard, lane, spec, is_long_poll: false }
+    }
+
+    pub fn end_by(mut self, deadline: Option<Instant>) -> Self {
+        self.spec.end_by(deadline);
+        self
+    }
+
+    pub fn long_poll(self) -> Self {
+        Self { is_long_poll: true, ..self }
+    }
+
+    /// Calls `attempt` each time that one is admitted. It is told its cutoff, and must end by then.
+    pub async fn run<T, Fut>(
+        self,
+        mut attempt: impl FnMut(Option<Instant>) -> Fut,
+    ) -> Result<T, Error<AwsError>>
+    where
+        Fut: Future<Output = Result<T, Failure>>,
+    {
+        let mut call = CallState::new(self.guard, self.spec);
+        let mut last = None;
+        let error = loop {
+            if let Err(refusal) = poll_fn(|cx| call.poll_admit(cx)).await {
+                break refusal;
+            }
+            let Failure { verdict, error, kind } = match attempt(call.cutoff()).await {
+                Ok(output) => {
+                    call.on_success(!self.is_long_poll);
+                    return Ok(output);
+                }
+                Err(failure) => failure,
+            };
+            let is_cut =
+                kind == FailureKind::TimedOut && call.cutoff().is_some_and(|at| at <= now());
+            // The guard's error says all that there is to say of a cutoff.
+            last = (!is_cut).then_some(error);
+            if kind == FailureKind::RetryForbidden {
+                call.forbid_resend();
+            }
+            let next = match kind {
+                FailureKind::Unbuilt => Err(call.on_unbuilt()),
+                _ if is_cut => call.on_cutoff(verdict),
+                _ => call.on_error(verdict),
+            };
+            if let Err(error) = next {
+                break error;
+            }
+        };
+        Err(error.with_last(last))
+    }
+}

@@ -1,0 +1,187 @@
+//! One attempt with the SDK, and its verdict. Every request of the crate's own goes out this way.
+
+use std::error::Error as StdError;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_runtime_api::client::interceptors::context::{
+    BeforeSerializationInterceptorContextRef, BeforeTransmitInterceptorContextMut,
+    FinalizerInterceptorContextRef,
+};
+use aws_smithy_runtime_api::client::interceptors::{Intercept, dyn_dispatch_hint};
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_runtime_api::client::retries::classifiers::RetryAction;
+use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
+use aws_smithy_types::config_bag::{ConfigBag, Storable, StoreReplace};
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use aws_smithy_types::retry::{RetryConfig, RetryMode};
+use aws_smithy_types::timeout::TimeoutConfig;
+
+use super::classify;
+use super::lambda::hops;
+use super::target::Lane;
+use super::trace::add_trace;
+use crate::clock::now;
+use crate::{AwsError, Verdict};
+
+/// Sends an operation's builder as a [`SingleAttempt`]. It gives the output or a [`Failure`].
+// A macro, because the builders share no trait.
+macro_rules! send_once {
+    ($attempt:expr, $operation:expr $(, $interceptor:expr)?) => {{
+        let attempt: $crate::aws::single_attempt::SingleAttempt = $attempt;
+        let operation = $operation.customize()$(.interceptor($interceptor))?;
+        // Boxed, because the SDK's future is many kilobytes and would be part of every caller's.
+        let sending = Box::pin(operation.interceptor(attempt.clone()).send());
+        async move { sending.await.map_err(|error| attempt.failure(error)) }
+    }};
+}
+
+pub(crate) use send_once;
+
+/// Why an attempt was not done.
+#[derive(Clone)]
+pub(crate) struct Failure {
+    pub verdict: Verdict,
+    pub error: AwsError,
+    pub kind: FailureKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum FailureKind {
+    Ordinary,
+    /// A timeout cut the attempt short.
+    TimedOut,
+    /// One of the user's classifiers forbids a retry.
+    RetryForbidden,
+    /// No request could be built.
+    Unbuilt,
+}
+
+impl Failure {
+    pub fn new(verdict: Verdict, error: AwsError) -> Self {
+        Self { verdict, error, kind: FailureKind::Ordinary }
+    }
+
+    pub fn unbuilt(cause: impl Into<BoxError>) -> Self {
+        Self {
+            kind: FailureKind::Unbuilt,
+            ..Self::new(Verdict::permanent(), AwsError::client(cause))
+        }
+    }
+
+    /// An entry of a batch has no result.
+    pub fn unanswered() -> Self {
+        let error = AwsError::client("the service did not answer for this entry");
+        Self::new(Verdict::may_have_run(), error)
+    }
+}
+
+/// An interceptor that holds a request to one attempt, and keeps the verdict on that.
+#[derive(Clone, Debug)]
+pub(crate) struct SingleAttempt {
+    lane: Lane,
+    cutoff: Option<Instant>,
+    /// The request's own trace header.
+    trace: Option<Arc<str>>,
+    /// The count of hops that an invoke carries.
+    hops: Option<u32>,
+    failed: Arc<OnceLock<(Verdict, FailureKind)>>,
+}
+
+/// Tells an attached client's hooks to leave a request alone, since it has had its turn.
+#[derive(Debug)]
+pub(super) struct AlreadyGuarded;
+
+impl Storable for AlreadyGuarded {
+    type Storer = StoreReplace<Self>;
+}
+
+impl SingleAttempt {
+    /// The SDK cuts the attempt short at `cutoff`, so that it also replaces the connection.
+    pub fn new(lane: Lane, cutoff: Option<Instant>) -> Self {
+        Self { lane, cutoff, trace: None, hops: None, failed: Arc::default() }
+    }
+
+    pub fn with_headers(self, trace: Option<Arc<str>>, hops: Option<u32>) -> Self {
+        Self { trace, hops, ..self }
+    }
+
+    pub fn failure<E>(&self, error: SdkError<E, HttpResponse>) -> Failure
+    where
+        E: ProvideErrorMetadata + StdError + Send + Sync + 'static,
+    {
+        let (verdict, kind) = match self.failed.get() {
+            Some(failed) => *failed,
+            // The attempt succeeded, and then an interceptor of the user's failed.
+            None if error.raw_response().is_some() => {
+                (Verdict::may_have_run(), FailureKind::RetryForbidden)
+            }
+            None => (Verdict::permanent(), FailureKind::Unbuilt),
+        };
+        Failure { verdict, kind, error: AwsError::from_sdk(error) }
+    }
+}
+
+#[dyn_dispatch_hint]
+impl Intercept for SingleAttempt {
+    fn name(&self) -> &'static str {
+        "sideline::SingleAttempt"
+    }
+
+    fn read_before_execution(
+        &self,
+        _: &BeforeSerializationInterceptorContextRef<'_>,
+        cfg: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        cfg.interceptor_state().store_put(AlreadyGuarded);
+        Ok(())
+    }
+
+    fn modify_before_retry_loop(
+        &self,
+        context: &mut BeforeTransmitInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        cfg: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        add_trace(context.request_mut(), self.trace.as_deref())?;
+        if let Some(count) = self.hops {
+            hops::add_to(context.request_mut(), self.lane, count)?;
+        }
+        // The adaptive mode's rate limiter would let one hot target slow all the others.
+        if let Some(retry) = cfg.load::<RetryConfig>()
+            && retry.mode() != RetryMode::Standard
+        {
+            let standard = retry.clone().with_retry_mode(RetryMode::Standard);
+            cfg.interceptor_state().store_put(standard);
+        }
+        if let Some(cutoff) = self.cutoff {
+            let timeouts = cfg.load::<TimeoutConfig>().map(TimeoutConfig::to_builder);
+            let timeouts = timeouts.unwrap_or_default().operation_attempt_timeout(cutoff - now());
+            cfg.interceptor_state().store_put(timeouts.build());
+        }
+        Ok(())
+    }
+
+    fn read_after_attempt(
+        &self,
+        context: &FinalizerInterceptorContextRef<'_>,
+        components: &RuntimeComponents,
+        cfg: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let attempt = context.inner();
+        let sdk = classify::sdk_action(attempt, components);
+        if let Some(verdict) = classify::verdict(self.lane, attempt, &sdk) {
+            let kind = match sdk {
+                RetryAction::RetryForbidden => FailureKind::RetryForbidden,
+                _ if classify::timed_out(attempt) => FailureKind::TimedOut,
+                _ => FailureKind::Ordinary,
+            };
+            self.failed.get_or_init(|| (verdict, kind));
+        }
+        // Only now, because the time that credentials get to load depends on it.
+        cfg.interceptor_state().store_put(RetryConfig::disabled());
+        Ok(())
+    }
+}

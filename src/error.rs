@@ -1,0 +1,262 @@
+//! The error of a guarded call.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Why a guarded call ended without a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The circuit breaker is open.
+    BreakerOpen,
+    /// The queue of waiting calls, or the set of targets, is full.
+    Full,
+    /// The deadline passed, or left too little time for another attempt.
+    Deadline,
+    /// The target made no progress for the whole of the call's [patience](crate::Builder::patience).
+    Stalled,
+    /// The last attempt outlasted the attempt timeout.
+    Timeout,
+    /// The last attempt met a fault in the target or on the way to it, or was throttled and cannot be sent again.
+    Fault,
+    /// The work ran and failed on this input.
+    Failed,
+    /// The request was rejected and always will be.
+    Permanent,
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::BreakerOpen => "the circuit breaker is open",
+            Self::Full => "there is no room to wait",
+            Self::Deadline => "the call cannot finish before its deadline",
+            Self::Stalled => "the target is making no progress",
+            Self::Timeout => "the attempt timed out",
+            Self::Fault => "the attempt met a fault",
+            Self::Failed => "the work failed",
+            Self::Permanent => "the request was rejected",
+        })
+    }
+}
+
+/// The limit that held a call back or ended it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Limit {
+    /// Calls in flight.
+    Concurrency(u32),
+    /// Calls a second.
+    Rate(f64),
+    /// The target's limit for this call's key.
+    Key,
+    /// Calls waiting.
+    Waiting(usize),
+    /// Targets in one [`Guards`](crate::Guards).
+    Targets(usize),
+    /// Attempts for one call.
+    Attempts(u32),
+    /// Retries for all calls to the target.
+    RetryBudget,
+    /// Invokes and diversions in one chain, past which it is taken for a loop.
+    Hops(u32),
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Concurrency(n) => write!(f, "limit of {n} in flight"),
+            Self::Rate(rate) => write!(f, "limit of {rate:.1} a second"),
+            Self::Key => f.write_str("limit for one key"),
+            Self::Waiting(n) => write!(f, "limit of {n} waiting"),
+            Self::Targets(n) => write!(f, "limit of {n} targets"),
+            Self::Attempts(_) => f.write_str("no attempts left"),
+            Self::Hops(n) => write!(f, "limit of {n} hops, so probably a loop"),
+            Self::RetryBudget => f.write_str("retry budget spent"),
+        }
+    }
+}
+
+/// Who is at fault for a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blame {
+    /// The target is broken, slow or full.
+    Target,
+    /// This input fails, and others may not.
+    Input,
+    /// The target refuses the caller's credentials or permissions, or lacks the resource that the
+    /// caller names. Every input would meet that.
+    Caller,
+    /// The client could not send a valid request, as when it has no credentials or a wrong clock.
+    Client,
+    /// Another request was in the way, such as a transaction on the same item.
+    Conflict,
+}
+
+/// Why a call ends without a result.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rejection {
+    pub kind: ErrorKind,
+    pub blame: Blame,
+    pub limit: Option<Limit>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Rejection {
+    pub fn breaker_open(wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..ErrorKind::BreakerOpen.into() }
+    }
+
+    pub fn at_limit(self, limit: Limit) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+}
+
+impl From<ErrorKind> for Rejection {
+    fn from(kind: ErrorKind) -> Self {
+        let blame = match kind {
+            ErrorKind::Failed | ErrorKind::Permanent => Blame::Input,
+            _ => Blame::Target,
+        };
+        Self { kind, blame, limit: None, retry_after: None }
+    }
+}
+
+/// The error of a guarded call, around the operation's own last error `E`.
+///
+/// The message names the target and the limit, and never a payload. `E` is its
+/// [`source`](std::error::Error::source).
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct Error<E = Infallible> {
+    rejection: Rejection,
+    target: Arc<str>,
+    attempts: u32,
+    may_have_run: bool,
+    #[source]
+    last: Option<E>,
+}
+
+impl Error {
+    pub(crate) fn new(
+        target: Arc<str>,
+        rejection: Rejection,
+        attempts: u32,
+        may_have_run: bool,
+    ) -> Self {
+        Self { rejection, target, attempts, may_have_run, last: None }
+    }
+
+    /// The error of a call that made no attempt.
+    pub(crate) fn refused(target: &str, rejection: Rejection) -> Self {
+        Self::new(target.into(), rejection, 0, false)
+    }
+}
+
+impl<E> Error<E> {
+    /// Why the call ended.
+    pub fn kind(&self) -> ErrorKind {
+        self.rejection.kind
+    }
+
+    /// The name of the guard.
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
+    /// The limit that held the call back or ended it, if one did.
+    pub fn limit(&self) -> Option<Limit> {
+        self.rejection.limit
+    }
+
+    /// How many attempts were made, throttled ones included.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Whether any attempt ran, or may have. If not, sending the call again cannot run it twice.
+    pub fn may_have_run(&self) -> bool {
+        self.may_have_run
+    }
+
+    /// When to come back: the server's hint, the breaker's next probe, or the time that the
+    /// present queue needs.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.rejection.retry_after
+    }
+
+    /// The last error that the operation returned, if it returned any.
+    pub fn last(&self) -> Option<&E> {
+        self.last.as_ref()
+    }
+
+    /// Takes the last error that the operation returned, if it returned any.
+    pub fn into_last(self) -> Option<E> {
+        self.last
+    }
+
+    /// Boxes the error, for `?`, where `E` is not itself a `std::error::Error`: a boxed error, a
+    /// `String` or an `anyhow::Error`.
+    ///
+    /// ```
+    /// type BoxError = Box<dyn std::error::Error + Send + Sync>;
+    ///
+    /// async fn handler(guard: &sideline::Guard) -> Result<u32, BoxError> {
+    ///     let parse = || async { Ok::<u32, BoxError>("7".parse()?) };
+    ///     guard.call(parse).await.map_err(sideline::Error::boxed)
+    /// }
+    /// ```
+    pub fn boxed(self) -> BoxError
+    where
+        E: Into<BoxError>,
+    {
+        Box::new(self.map_last(|last| Some(Boxed(last.into()))))
+    }
+
+    pub(crate) fn blame(&self) -> Blame {
+        self.rejection.blame
+    }
+
+    fn map_last<L>(mut self, map: impl FnOnce(E) -> Option<L>) -> Error<L> {
+        let last = self.last.take().and_then(map);
+        self.with_last(last)
+    }
+
+    pub(crate) fn with_last<L>(self, last: Option<L>) -> Error<L> {
+        let Self { rejection, target, attempts, may_have_run, last: _ } = self;
+        Error { rejection, target, attempts, may_have_run, last }
+    }
+
+    /// The same error, for work that it kept from starting.
+    pub(crate) fn without_effect(self) -> Self {
+        Self { may_have_run: false, ..self }
+    }
+}
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A boxed error that is an error itself.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct Boxed(BoxError);
+
+impl<E> fmt::Display for Error<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} (", self.target.escape_debug(), self.rejection.kind)?;
+        if let Some(limit) = self.rejection.limit {
+            write!(f, "{limit}, ")?;
+        }
+        let plural = if self.attempts == 1 { "" } else { "s" };
+        let ran = match (self.rejection.kind, self.may_have_run) {
+            (ErrorKind::Failed, _) => "ran",
+            (_, true) => "may have run",
+            (_, false) => "did not run",
+        };
+        write!(f, "{} attempt{plural}, {ran}", self.attempts)?;
+        if let Some(wait) = self.rejection.retry_after {
+            write!(f, ", retry after {wait:.1?}")?;
+        }
+        f.write_str(")")
+    }
+}

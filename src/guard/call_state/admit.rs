@@ -1,0 +1,179 @@
+//! How a call gets its next attempt: past its backoff, the shared breaker and the gate.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use super::state::{CallState, Stage};
+use crate::clock::now;
+use crate::error::{Error, ErrorKind, Rejection};
+use crate::guard::capacity::{Outcome, Permit};
+use crate::guard::gate::Admission;
+use crate::guard::shared_breaker::{self, SharedBreaker};
+use crate::policy::{after, earlier};
+
+/// A call that waits for its breaker waits this long for a shared one.
+const SHARED_BREAKER_WAIT: Duration = Duration::from_secs(10);
+
+impl CallState {
+    /// Waits until an attempt may go.
+    #[inline]
+    pub fn poll_admit(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        loop {
+            match self.stage {
+                Stage::New | Stage::Idle => ready!(self.poll_acquire(cx)),
+                _ => ready!(self.poll_waiting(cx))?,
+            }
+            if self.is_running() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+    }
+
+    /// Moves on a call that has asked for its attempt already, or is not due to.
+    fn poll_waiting(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        match self.stage {
+            Stage::Queued(_) => self.poll_queue(now(), cx).map(Ok),
+            Stage::BackingOff(until) => self.poll_backoff(until, cx).map(Ok),
+            Stage::Refused(rejection) => Poll::Ready(Err(self.give_up(rejection))),
+            // Nothing is sent for a call that has ended, whoever asks.
+            Stage::Done => Poll::Ready(Err(self.give_up(ErrorKind::Permanent.into()))),
+            Stage::New | Stage::Idle | Stage::Running(_) => Poll::Ready(Ok(())),
+        }
+    }
+
+    /// Asks for a permit, and joins the queue if there is none.
+    fn poll_acquire(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let now = now();
+        if let Stage::New = self.stage {
+            self.start(now);
+        }
+        if let Some(shared) = self.guard.shared_breaker()
+            && !self.is_shared_probe
+            && !ready!(self.poll_shared_breaker(shared.clone(), now, cx))
+        {
+            return Poll::Ready(());
+        }
+        let applicant = self.applicant();
+        // The stage is set before any hook runs, so that a hook's panic cannot leak a slot.
+        let mut gate = self.guard.lock_gate();
+        if let Some(permit) = gate.acquire(applicant, now) {
+            self.stage = Stage::Running(self.timed(permit, now));
+            self.guard.unlock_gate(gate);
+            self.on_admitted(now);
+            return Poll::Ready(());
+        }
+        self.guard.unlock_gate(gate);
+        self.poll_queue(now, cx)
+    }
+
+    /// Joins the queue or polls it, and acts on the answer.
+    #[inline(never)]
+    fn poll_queue(&mut self, now: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        let mut gate = self.guard.lock_gate();
+        let admission = match self.stage {
+            Stage::Queued(key) => gate.poll(key, cx.waker(), now),
+            _ => gate.wait(self.wait_policy(), cx.waker(), now),
+        };
+        let mut poll_again_at = None;
+        self.stage = match admission {
+            Admission::Granted(permit) => Stage::Running(permit),
+            Admission::Refused(rejection) => Stage::Refused(rejection),
+            Admission::Queued { key, wake_at } => {
+                self.is_backlog |= gate.has_backlog();
+                poll_again_at = wake_at;
+                Stage::Queued(key)
+            }
+        };
+        self.guard.unlock_gate(gate);
+
+        match self.stage {
+            Stage::Queued(_) => return self.poll_timer(poll_again_at, cx),
+            // The slot was granted in time, but this task was not polled in time.
+            Stage::Running(_) if self.spec.is_too_late(now) => {
+                self.leave_gate(Outcome::Dropped);
+                self.stage = Stage::Refused(ErrorKind::Deadline.into());
+            }
+            Stage::Running(permit) => {
+                self.stage = Stage::Running(self.timed(permit, now));
+                self.on_admitted(now);
+            }
+            _ => {}
+        }
+        Poll::Ready(())
+    }
+
+    /// The permit of an attempt that starts `now`.
+    #[inline]
+    fn timed(&self, permit: Permit, now: Instant) -> Permit {
+        let cutoff = match self.spec.attempt_timeout {
+            Some(time) => earlier(self.spec.deadline, Some(after(now, time))),
+            None => self.spec.deadline,
+        };
+        Permit { sent_at: now, cutoff, ..permit }
+    }
+
+    #[inline]
+    fn on_admitted(&mut self, now: Instant) {
+        self.attempts = self.attempts.wrapping_add(1);
+        if let Some(observer) = self.observer() {
+            observer.on_admitted(now);
+        }
+    }
+
+    fn poll_backoff(&mut self, until: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        let now = now();
+        if now < until {
+            return self.poll_timer(Some(until), cx);
+        }
+        let further = match self.attempts {
+            0 => Ok(None),
+            _ => self.with_retry(now, |retry| retry.extend_backoff()),
+        };
+        self.stage = match further {
+            Ok(Some(delay)) => Stage::BackingOff(after(now, delay)),
+            Ok(None) => Stage::Idle,
+            Err(rejection) => Stage::Refused(rejection),
+        };
+        Poll::Ready(())
+    }
+
+    /// Whether the shared breaker lets the call go on to the gate. If not, the stage says why.
+    #[inline(never)]
+    fn poll_shared_breaker(
+        &mut self,
+        shared: Arc<dyn SharedBreaker>,
+        now: Instant,
+        cx: &mut Context<'_>,
+    ) -> Poll<bool> {
+        let refresh =
+            self.take_refresh().or_else(|| shared.clone().refresh(self.guard.local_breaker()));
+        // The refresh gets at most half of the call's time.
+        let halfway = self.spec.last_start().map(|at| after(self.started, (at - self.started) / 2));
+        if let Some(mut refresh) = refresh
+            && refresh.as_mut().poll(cx).is_pending()
+            && self.poll_timer(halfway, cx).is_pending()
+        {
+            self.keep_refresh(refresh);
+            return Poll::Pending;
+        }
+        let wait = match shared.admit() {
+            shared_breaker::Admission::Closed => return Poll::Ready(true),
+            shared_breaker::Admission::Probe => {
+                self.is_shared_probe = true;
+                return Poll::Ready(true);
+            }
+            shared_breaker::Admission::Open(wait) => wait,
+        };
+        let again_at = after(now, wait);
+        let latest =
+            earlier(self.spec.last_start(), Some(after(self.started, SHARED_BREAKER_WAIT)));
+        if self.spec.waits_for_breaker && Some(again_at) < latest {
+            self.stage = Stage::BackingOff(again_at);
+            return Poll::Ready(false);
+        }
+        self.guard.with_gate(|gate| gate.capacity.stats.refusals += 1);
+        self.stage = Stage::Refused(Rejection::breaker_open(wait));
+        Poll::Ready(false)
+    }
+}

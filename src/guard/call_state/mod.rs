@@ -1,0 +1,10 @@
+//! The state machine of one call: be admitted, report how the attempt went, then stop or go again.
+//!
+//! This is the only retry loop. [`Call`](super::Call), the tower layer and the SDK's hooks drive it.
+
+mod admit;
+mod finish;
+mod state;
+
+pub(crate) use finish::Slot;
+pub(crate) use state::CallState;

@@ -1,0 +1,251 @@
+//! What one call keeps, and how it starts.
+
+use std::mem::ManuallyDrop;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use pin_project::pin_project;
+use tokio::time::Sleep;
+
+use crate::error::Rejection;
+use crate::guard::capacity::{History, Permit};
+use crate::guard::gate::{Applicant, Key, WaitPolicy};
+use crate::guard::observer::Observer;
+use crate::guard::retry::{Retry, RetryState};
+use crate::guard::settings::PATIENCE;
+use crate::guard::shared_breaker::Refresh;
+use crate::guard::spec::CallSpec;
+use crate::policy::{after, earlier};
+use crate::{Guard, Scope};
+
+// A tag of its own is quicker to test than one that is packed into a permit.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Stage {
+    /// Its clock has not started.
+    New,
+    /// It has yet to ask for its next attempt.
+    Idle,
+    /// It waits until then, and holds no slot.
+    BackingOff(Instant),
+    Queued(Key),
+    Running(Permit),
+    /// It is about to end with this.
+    Refused(Rejection),
+    Done,
+}
+
+/// One call. Dropping it gives up its place or its slot, and teaches nothing of the target.
+pub(crate) struct CallState {
+    pub(super) guard: Guard,
+    pub(super) spec: CallSpec,
+    /// Of no meaning while the call is new.
+    pub(super) started: Instant,
+    /// The scope's.
+    patience: Option<Duration>,
+    pub(super) stage: Stage,
+    pub(super) attempts: u32,
+    pub(super) may_have_run: bool,
+    /// Whether the request can be sent again at all.
+    pub(super) is_resendable: bool,
+    /// Whether its attempt is the shared breaker's probe.
+    pub(super) is_shared_probe: bool,
+    /// Whether it has waited in a long queue.
+    pub(super) is_backlog: bool,
+    /// Freed by `clean_up`, so that dropping a call that has none is one test.
+    extras: ManuallyDrop<Option<Pin<Box<Extras>>>>,
+}
+
+/// What only a call that waits, is timed, is observed or fails needs. It is boxed so that other calls are small.
+#[pin_project(project = ExtrasMut)]
+#[derive(Default)]
+struct Extras {
+    #[pin]
+    timer: Option<Sleep>,
+    retries: Option<Box<RetryState>>,
+    refresh: Option<Refresh>,
+    observer: Option<Arc<Observer>>,
+}
+
+impl CallState {
+    /// A call whose clock starts at [`start`](Self::start), or else at its first poll.
+    #[inline]
+    pub fn new(guard: Guard, spec: CallSpec) -> Self {
+        Self {
+            started: guard.built_at(),
+            spec,
+            patience: None,
+            stage: Stage::New,
+            attempts: 0,
+            may_have_run: false,
+            is_resendable: true,
+            is_shared_probe: false,
+            is_backlog: false,
+            extras: ManuallyDrop::new(None),
+            guard,
+        }
+    }
+
+    /// Starts the clock, and takes on what the scope and the guard's settings add.
+    #[inline]
+    pub fn start(&mut self, now: Instant) {
+        self.started = now;
+        self.stage = Stage::Idle;
+        Scope::read(|scope| self.inherit(scope));
+        if let Some(time) = self.guard.settings().values.deadline {
+            self.spec.end_by(Some(after(now, time)));
+        }
+    }
+
+    /// Changes the spec. Once the call has started, its deadline and its priority stay as they are.
+    pub fn amend(&mut self, change: impl FnOnce(&mut CallSpec)) {
+        let before = self.spec;
+        change(&mut self.spec);
+        if !matches!(self.stage, Stage::New) {
+            self.spec.deadline = before.deadline;
+            self.spec.priority = before.priority;
+        }
+    }
+
+    /// The request cannot be sent again, whatever the verdict on the running attempt.
+    pub fn forbid_resend(&mut self) {
+        self.is_resendable = false;
+    }
+
+    /// The running attempt is safe to repeat for this long after it was sent, as with a token.
+    /// `Duration::MAX` is for ever.
+    pub fn set_idempotent_for(&mut self, life: Duration) {
+        self.spec.is_idempotent = true;
+        if let Stage::Running(permit) = &self.stage
+            && life < Duration::MAX
+        {
+            self.spec.start_by = earlier(self.spec.start_by, Some(after(permit.sent_at, life)));
+        }
+    }
+
+    pub fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    pub fn spec(&self) -> &CallSpec {
+        &self.spec
+    }
+
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        matches!(self.stage, Stage::Running(_))
+    }
+
+    pub fn has_attempted(&self) -> bool {
+        self.attempts > 0
+    }
+
+    /// Whether its attempts have a [`cutoff`](Self::cutoff).
+    pub fn has_cutoff(&self) -> bool {
+        self.spec.deadline.is_some() || self.spec.attempt_timeout.is_some()
+    }
+
+    /// When the running attempt must be cut short.
+    pub fn cutoff(&self) -> Option<Instant> {
+        let Stage::Running(permit) = &self.stage else { return None };
+        permit.cutoff
+    }
+
+    pub fn poll_cutoff(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll_timer(self.cutoff(), cx)
+    }
+
+    #[inline(always)]
+    pub(super) fn applicant(&self) -> Applicant<'_> {
+        let (history, is_sdk_attempt) = match self.retries() {
+            Some(retries) => (retries.history, retries.is_sdk_attempt()),
+            None => (History::None, true),
+        };
+        Applicant { spec: &self.spec, history, may_bypass: is_sdk_attempt && !self.is_backlog }
+    }
+
+    pub(super) fn wait_policy(&self) -> WaitPolicy {
+        let retries = self.retries();
+        let by_default = self.spec.deadline.is_none().then_some(PATIENCE);
+        WaitPolicy {
+            started: self.started,
+            deadline: self.spec.last_start(),
+            expected_end: None,
+            patience: self.guard.settings().values.patience.or(self.patience).or(by_default),
+            priority: self.spec.priority.unwrap_or_default(),
+            waits_for_breaker: self.spec.waits_for_breaker,
+            history: retries.map_or(History::None, |retries| retries.history),
+            is_sdk_attempt: retries.is_none_or(RetryState::is_sdk_attempt),
+            is_backlog: self.is_backlog,
+            goes_first: retries.is_some_and(RetryState::goes_first),
+        }
+    }
+
+    /// Decides on a retry. The first use makes the call's [`RetryState`].
+    pub(super) fn with_retry<R>(
+        &mut self,
+        now: Instant,
+        decide: impl FnOnce(&mut Retry<'_>) -> R,
+    ) -> R {
+        let policy = self.wait_policy();
+        let state = extras(&mut self.extras).retries.get_or_insert_default();
+        let mut retry = Retry { guard: &self.guard, spec: &self.spec, policy, state, now };
+        let decision = decide(&mut retry);
+        self.is_backlog = retry.policy.is_backlog;
+        decision
+    }
+
+    pub(super) fn take_refresh(&mut self) -> Option<Refresh> {
+        self.extras.as_mut()?.as_mut().project().refresh.take()
+    }
+
+    pub(super) fn keep_refresh(&mut self, refresh: Refresh) {
+        *extras(&mut self.extras).refresh = Some(refresh);
+    }
+
+    /// Waits until `at`, where `None` is never.
+    pub(super) fn poll_timer(&mut self, at: Option<Instant>, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(at) = at.map(tokio::time::Instant::from_std) else { return Poll::Pending };
+        let mut timer = extras(&mut self.extras).timer;
+        if timer.as_ref().get_ref().as_ref().is_none_or(|timer| timer.deadline() != at) {
+            timer.set(Some(tokio::time::sleep_until(at)));
+        }
+        timer.as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx))
+    }
+
+    #[inline]
+    pub(super) fn observer(&self) -> Option<&Observer> {
+        self.extras.as_ref()?.observer.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn has_extras(&self) -> bool {
+        self.extras.is_some()
+    }
+
+    pub(super) fn free_extras(&mut self) {
+        *self.extras = None;
+    }
+
+    #[inline]
+    fn retries(&self) -> Option<&RetryState> {
+        self.extras.as_ref()?.retries.as_deref()
+    }
+
+    #[inline(never)]
+    fn inherit(&mut self, scope: &Scope) {
+        self.spec.end_by(scope.deadline);
+        self.spec.priority.get_or_insert(scope.priority);
+        self.patience = scope.patience;
+        if let Some(observer) = &scope.observer {
+            observer.on_start();
+            *extras(&mut self.extras).observer = Some(observer.clone());
+        }
+    }
+}
+
+fn extras(extras: &mut Option<Pin<Box<Extras>>>) -> ExtrasMut<'_> {
+    extras.get_or_insert_with(|| Box::pin(Extras::default())).as_mut().project()
+}

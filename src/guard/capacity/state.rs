@@ -1,0 +1,243 @@
+//! The policies of one target, and what they add up to.
+
+use std::time::{Duration, Instant};
+
+use super::Permit;
+use crate::clock::entropy;
+use crate::guard::effects::{Effects, Episode};
+use crate::guard::freeze::FreezeDetector;
+use crate::guard::settings::Values;
+use crate::guard::shared_breaker::Opening;
+use crate::guard::shared_budget::Member;
+use crate::policy::before;
+use crate::policy::breaker::{BLIP, Breaker, Change};
+use crate::policy::budget::RetryBudget;
+use crate::policy::cluster::Cluster;
+use crate::policy::congestion::Congestion;
+use crate::policy::latency::Latency;
+use crate::policy::limit::Limiter;
+use crate::policy::pace::Pacer;
+use crate::policy::quota::Quota;
+use crate::policy::stall::Progress;
+use crate::{BreakerState, Event, Limit, Rate, Stats};
+
+// What every call writes comes first, here and in the types around it and in it, so that threads
+// pass one cache line between them and not five.
+#[repr(C)]
+#[derive(Debug)]
+pub(in crate::guard) struct Capacity {
+    pub in_flight: u32,
+    /// Attempts, in a count that wraps.
+    pub(super) sent: u32,
+    /// Calls that have made a first attempt.
+    pub calls: u64,
+    /// Retries that count as new calls, because no new call was sent since their throttle. Other
+    /// retries are no evidence about the target: the same key may be refused every time.
+    pub(super) counted_retries: u64,
+    pub(super) successes: u64,
+    pub(super) pacer: Pacer,
+    pub breaker: Breaker,
+    pub limiter: Limiter,
+    pub budget: RetryBudget,
+    pub latency: Latency,
+    pub(super) congestion: Congestion,
+    /// The latest throttles, or faults if the target has never throttled.
+    pub(super) throttles: Cluster,
+    /// A minute after the queue last grew or lost a call.
+    pub losing_until: Instant,
+    pub freezes: FreezeDetector,
+    /// Holds the other counters.
+    pub stats: Stats,
+    pub effects: Effects,
+    pub(super) parent: Option<Member>,
+    pub progress: Progress,
+    pub(super) quota: Option<Quota>,
+    pub(super) paused_until: Option<Instant>,
+    /// Pauses since the last answer.
+    pub(super) pauses: u32,
+    /// Until an attempt has succeeded, one that is cut sooner than this is no fault of the target.
+    pub(super) min_timeout_fault: Duration,
+    pub(super) breaker_enabled: bool,
+    pub(super) throttling: Episode,
+    rng: fastrand::Rng,
+    seeded: bool,
+}
+
+impl Capacity {
+    pub fn new(values: &Values, parent: Option<Member>, now: Instant) -> Self {
+        let Values { min_concurrency, initial_concurrency, max_concurrency, .. } = *values;
+        Self {
+            in_flight: 0,
+            sent: 0,
+            calls: 0,
+            counted_retries: 0,
+            successes: 0,
+            breaker: Breaker::new(values.thresholds(), values.breaker_cool_down),
+            limiter: Limiter::new(min_concurrency, initial_concurrency, max_concurrency),
+            budget: RetryBudget::new(values.retry_budget()),
+            latency: Latency::default(),
+            congestion: Congestion::new(now),
+            throttles: Cluster::default(),
+            losing_until: now,
+            freezes: FreezeDetector::new(),
+            stats: Stats::default(),
+            effects: Effects::default(),
+            parent,
+            progress: Progress::new(now),
+            pacer: Pacer::new(now),
+            quota: values.rate.and_then(|rate| rate.quota(now)),
+            paused_until: None,
+            pauses: 0,
+            min_timeout_fault: values.deadline.map_or(BLIP, |deadline| (deadline / 2).min(BLIP)),
+            breaker_enabled: values.breaker,
+            throttling: Episode::default(),
+            rng: values.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+            seeded: values.seed.is_some(),
+        }
+    }
+
+    /// Whether no throttle has lowered any limit yet.
+    pub fn is_ramping(&self) -> bool {
+        self.limiter.is_ramping() && !self.pacer.is_pacing() && self.slots() == self.own_slots()
+    }
+
+    /// Whether new calls may pass some limit.
+    #[inline]
+    pub fn has_doubt(&self) -> bool {
+        self.limiter.is_doubted()
+            || self.pacer.is_doubted()
+            || self.parent.as_ref().is_some_and(Member::is_doubted)
+    }
+
+    /// The guard's own limit, or its parent's if that is lower.
+    pub fn slots(&self) -> u32 {
+        self.own_slots().min(self.parent.as_ref().and_then(Member::slots).unwrap_or(u32::MAX))
+    }
+
+    #[inline]
+    pub(super) fn own_slots(&self) -> u32 {
+        self.limiter.slots().min(self.uncongested_slots())
+    }
+
+    #[inline]
+    pub(super) fn uncongested_slots(&self) -> u32 {
+        self.congestion.slots().map_or(u32::MAX, |slots| slots.max(self.limiter.min()))
+    }
+
+    pub fn enable_breaker(&mut self, yes: bool) {
+        self.breaker_enabled = yes;
+        if !yes {
+            self.breaker.close();
+        }
+    }
+
+    /// Lets the breaker make the change that time alone has brought.
+    pub fn expire_breaker(&mut self, now: Instant) {
+        if let Some(change) = self.breaker.on_time(now) {
+            self.report_breaker(change);
+        }
+    }
+
+    /// Whether any cool-down or refill is counting time.
+    #[inline]
+    pub fn is_counting_time(&self, now: Instant) -> bool {
+        !self.breaker.is_closed()
+            || self.quota.is_some()
+            || self.paused_until.is_some()
+            || self.pacer.rate(now).is_some()
+    }
+
+    /// Credits cool-downs and refills with time that a freeze hid. Runs before one is started, so
+    /// that an old freeze is not credited to it, and before one is read.
+    pub fn catch_up(&mut self) {
+        let Some(gap) = self.freezes.missed() else { return };
+        self.breaker.on_thaw(gap);
+        self.limiter.on_thaw(gap);
+        self.pacer.on_thaw(gap);
+        self.paused_until = self.paused_until.map(|until| before(until, gap));
+        self.progress.on_thaw(gap);
+        if let Some(quota) = &mut self.quota {
+            quota.advance(gap);
+        }
+    }
+
+    /// A number drawn evenly from `0.0..1.0`.
+    pub fn jitter(&mut self) -> f64 {
+        if !self.seeded {
+            self.rng.seed(self.rng.get_seed() ^ entropy());
+        }
+        self.rng.f64()
+    }
+
+    pub fn set_rate(&mut self, rate: Option<Rate>, now: Instant) {
+        self.catch_up();
+        self.quota = rate.and_then(|rate| rate.quota(now));
+    }
+
+    /// The limit that calls are waiting on.
+    pub fn binding_limit(&self, now: Instant) -> Limit {
+        match self.rate(now) {
+            Some(rate) if self.in_flight < self.slots() && !self.waits_for_parent() => {
+                Limit::Rate(rate)
+            }
+            _ => Limit::Concurrency(self.slots()),
+        }
+    }
+
+    /// Whether the limits are known ones, and not still being raised.
+    pub fn is_at_limit(&self, now: Instant) -> bool {
+        !self.limiter.is_climbing()
+            || self.waits_for_parent()
+            || matches!(self.binding_limit(now), Limit::Rate(_))
+    }
+
+    pub fn snapshot(&self, now: Instant) -> Stats {
+        let breaker = match self.breaker.refuses_until(now) {
+            _ if self.breaker.is_closed_by(now) => BreakerState::Closed,
+            Some(until) => BreakerState::Open(until - now),
+            None => BreakerState::HalfOpen,
+        };
+        let concurrency = self.slots();
+        let latency = self.latency.mean();
+        let Self { in_flight, successes, .. } = *self;
+        Stats {
+            in_flight,
+            successes,
+            concurrency,
+            rate: self.rate(now),
+            breaker,
+            latency,
+            ..self.stats
+        }
+    }
+
+    fn rate(&self, now: Instant) -> Option<f64> {
+        let stated = self.quota.as_ref().map(Quota::rate);
+        self.pacer.rate(now).into_iter().chain(stated).reduce(f64::min)
+    }
+
+    /// How many attempts have been sent since this one.
+    pub(super) fn sent_after(&self, permit: &Permit) -> u32 {
+        self.sent.wrapping_sub(permit.sent)
+    }
+
+    fn waits_for_parent(&self) -> bool {
+        self.parent.as_ref().is_some_and(Member::is_waiting)
+    }
+
+    pub(super) fn report_slots(&mut self, before: u32) {
+        if self.own_slots() != before {
+            self.effects.events.push(Event::ConcurrencyChanged(self.own_slots()));
+        }
+    }
+
+    pub(super) fn report_breaker(&mut self, change: Change) {
+        let (event, opening) = match change {
+            Change::Opened(wait) => (Event::BreakerOpened(wait), Some(Opening::First)),
+            Change::ProbeFailed(wait) => (Event::ProbeFailed(wait), Some(Opening::ProbeFailed)),
+            Change::Closed => (Event::BreakerClosed, None),
+        };
+        self.effects.events.push(event);
+        self.effects.breaker_opening = self.effects.breaker_opening.or(opening);
+    }
+}

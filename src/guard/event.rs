@@ -1,0 +1,49 @@
+//! What a guard reports as it happens.
+
+use std::time::Duration;
+
+use tracing::{debug, info, trace, warn};
+
+use super::Throttle;
+use crate::ErrorKind;
+
+/// Something that happened in a guard. See [`Builder::on_event`](crate::Builder::on_event).
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The breaker began to refuse calls, and probes after this long.
+    BreakerOpened(Duration),
+    /// A probe failed. The breaker probes again after this long.
+    ProbeFailed(Duration),
+    /// The breaker no longer refuses calls.
+    BreakerClosed,
+    /// The target throttled a call, for the first time in a minute or more.
+    ThrottlingBegan(Throttle),
+    /// A call could not wait its turn, for the first time in a minute or more.
+    SheddingBegan(ErrorKind),
+    /// The concurrency limit is now this.
+    ConcurrencyChanged(u32),
+    /// A throttle set the pace to this many calls a second.
+    RateChanged(f64),
+    /// A call will be sent again, after at least this long.
+    Retrying(Duration),
+    /// A call ended with an error.
+    GaveUp(ErrorKind),
+}
+
+impl Event {
+    /// Changes of state are logged at `INFO` and above. What can happen to every call is not.
+    pub(super) fn log(self, guard: &str) {
+        match self {
+            Self::BreakerOpened(cool_down) => warn!(guard, ?cool_down, "circuit breaker opened"),
+            Self::ProbeFailed(cool_down) => debug!(guard, ?cool_down, "probe failed"),
+            Self::BreakerClosed => info!(guard, "circuit breaker closed"),
+            Self::ThrottlingBegan(by) => info!(guard, ?by, "the target is throttling"),
+            Self::SheddingBegan(kind) => warn!(guard, ?kind, "calls are being shed"),
+            Self::ConcurrencyChanged(limit) => debug!(guard, limit, "concurrency limit changed"),
+            Self::RateChanged(per_second) => debug!(guard, per_second, "pace changed"),
+            Self::Retrying(delay) => trace!(guard, ?delay, "retrying"),
+            Self::GaveUp(kind) => debug!(guard, ?kind, "call gave up"),
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The way of an attempt through the gate: in, through the queue if need be, and out.
+
+use std::task::Waker;
+use std::time::Instant;
+
+use super::waiter::Waiter;
+use super::{Applicant, Gate, Key, WaitPolicy};
+use crate::error::{ErrorKind, Limit, Rejection};
+use crate::guard::capacity::{Feedback, History, Outcome, Permit};
+use crate::policy::trust::Bypass;
+use crate::policy::{after, earlier};
+use crate::{Event, clock};
+
+pub(in crate::guard) enum Admission {
+    Granted(Permit),
+    Refused(Rejection),
+    /// Poll again when woken, or by this moment.
+    Queued {
+        key: Key,
+        wake_at: Option<Instant>,
+    },
+}
+
+impl Gate {
+    /// A call wants to make an attempt. Without a permit, it must [`wait`](Self::wait).
+    #[inline(always)]
+    pub fn acquire(&mut self, applicant: Applicant<'_>, now: Instant) -> Option<Permit> {
+        if self.capacity.is_counting_time(now) {
+            self.capacity.catch_up();
+        }
+        if applicant.spec.is_too_late(now) {
+            return None;
+        }
+        let bypass = self.bypass_on_arrival(applicant, now);
+        if !self.queue.is_empty() && bypass == Bypass::None {
+            return None;
+        }
+        self.capacity
+            .acquire(applicant.spec.priority.unwrap_or_default(), applicant.history, bypass, now)
+            .ok()
+    }
+
+    /// A call that got no permit joins the queue, unless it is refused.
+    pub fn wait(&mut self, policy: WaitPolicy, waker: &Waker, now: Instant) -> Admission {
+        self.capacity.expire_breaker(now);
+        if let Some(until) = self.capacity.breaker.refuses_until(now)
+            && !policy.waits_for_breaker
+        {
+            return self.refuse(Rejection::breaker_open(until - now), now);
+        }
+        if policy.deadline.is_some_and(|at| at <= now) {
+            return self.refuse(ErrorKind::Deadline.into(), now);
+        }
+        self.enqueue(policy, waker, now)
+    }
+
+    /// A waiter asks whether its turn has come.
+    pub fn poll(&mut self, key: Key, waker: &Waker, now: Instant) -> Admission {
+        self.timer.use_current_runtime();
+        if self.queue.is_waiting(key) {
+            self.queue[key].waker = None;
+            self.dispatch(now);
+        }
+        if self.queue.is_waiting(key) {
+            self.ask_to_bypass(key, now);
+        }
+        if self.queue.is_waiting(key)
+            && let Some(recheck) = self.shed_or_keep(key, now)
+        {
+            let waiter = &mut self.queue[key];
+            waiter.waker = Some(waker.clone());
+            return Admission::Queued { key, wake_at: earlier(recheck, waiter.asks_at) };
+        }
+        let answer = self.queue.remove(key).expect("a call that no longer waits has its answer");
+        self.dispatch(now);
+        self.hand_timer_on();
+        answer.map_or_else(Admission::Refused, Admission::Granted)
+    }
+
+    /// A waiter was dropped. Whatever it had been granted goes to the next.
+    pub fn cancel(&mut self, key: Key, now: Instant) {
+        if self.queue.is_waiting(key) && self.queue[key].policy.deadline.is_none() {
+            let WaitPolicy { priority, started, .. } = self.queue[key].policy;
+            self.on_overload(priority, after(now, now - started));
+        }
+        match self.queue.remove(key) {
+            Some(Ok(permit)) => {
+                self.on_failure(&permit, Outcome::Dropped, now);
+                self.release(Some(now));
+            }
+            _ => self.dispatch(now),
+        }
+        self.hand_timer_on();
+    }
+
+    /// An attempt succeeded. Returns the time, if that had to be read.
+    ///
+    /// It is not `timed` if its duration was the caller's choice, as with a long poll.
+    #[inline(always)]
+    pub fn on_success(&mut self, permit: &Permit, timed: bool) -> Option<Instant> {
+        let has_waiters = !self.queue.is_empty();
+        // Reading the clock is much of what a call costs.
+        let now = (permit.is_sample || has_waiters).then(clock::now);
+        self.capacity.on_success(permit, now, timed, has_waiters);
+        now
+    }
+
+    /// An attempt ended in any other way. If it was the breaker's probe, the waiters are refused.
+    pub fn on_failure(&mut self, permit: &Permit, outcome: Outcome, now: Instant) -> Feedback {
+        let feedback = self.capacity.on_failure(permit, outcome, now);
+        if let Some(cool_down) = feedback.failed_probe {
+            while let Some((front, _)) = self.queue.ends() {
+                self.answer(front, Err(Rejection::breaker_open(cool_down)), now);
+            }
+        }
+        feedback
+    }
+
+    /// Frees the slot of an attempt that has ended, and gives it to the next waiter.
+    #[inline(always)]
+    pub fn release(&mut self, now: Option<Instant>) {
+        self.capacity.release();
+        if !self.queue.is_empty() {
+            self.dispatch(now.unwrap_or_else(clock::now));
+        }
+    }
+
+    /// Lets through every waiter that there is room for.
+    pub fn dispatch(&mut self, now: Instant) {
+        while let Some(next) = self.next_waiter(now) {
+            if self.shed_or_keep(next, now).is_none() {
+                continue;
+            }
+            let WaitPolicy { priority, history, .. } = self.queue[next].policy;
+            match self.capacity.acquire(priority, history, Bypass::None, now) {
+                Ok(mut permit) => {
+                    permit.was_queued = true;
+                    self.served = self.served.wrapping_add(1);
+                    self.answer(next, Ok(permit), now);
+                }
+                Err(next_chance) => return self.timer.wake_by(next_chance),
+            }
+        }
+        self.capacity.leave_parent_queue();
+    }
+
+    /// A task of the gate's timer has fired, or has been dropped.
+    pub fn on_timer_ended(&mut self, serial: u64, has_fired: bool, now: Instant) {
+        if !self.timer.on_ended(serial, has_fired) {
+            return;
+        }
+        if has_fired {
+            return self.dispatch(now);
+        }
+        // Its runtime is gone. A waiter that is polled on another starts the timer there.
+        let wakers = self.queue.iter_mut().filter_map(|waiter| waiter.waker.take());
+        self.capacity.effects.wakers.extend(wakers);
+    }
+
+    /// Takes a waiter out of the queue, and wakes it to find its answer.
+    pub(super) fn answer(&mut self, key: Key, mut answer: Result<Permit, Rejection>, now: Instant) {
+        match &mut answer {
+            Ok(permit) => {
+                // Beside a wait, reading the clock costs nothing.
+                permit.is_sample = true;
+                self.unsent -= u64::from(self.queue[key].policy.history == History::None);
+            }
+            Err(rejection) => self.count_refusal(rejection.kind, now),
+        }
+        self.capacity.effects.wakers.extend(self.queue[key].waker.take());
+        self.queue.answer(key, answer);
+    }
+
+    fn enqueue(&mut self, policy: WaitPolicy, waker: &Waker, now: Instant) -> Admission {
+        let policy = self.with_expected_end(policy, now);
+        // A call that has been sent before keeps its claim to a place.
+        if policy.history == History::None {
+            if let Err(full) = self.make_room_for(&policy, now) {
+                self.dispatch(now);
+                return self.refuse(full, now);
+            }
+            self.unsent += 1;
+            self.joined_at = now;
+        }
+        self.check_growth(&policy, now);
+        let tolerance = policy.tolerance().filter(|_| policy.is_sdk_attempt);
+        let waiter = Waiter {
+            policy,
+            waker: None,
+            asks_at: tolerance.map(|time| after(now, time)),
+            has_asked: false,
+            served_before: self.served,
+            is_held: !policy.waits_for_breaker && self.capacity.breaker.shut_until(now).is_some(),
+        };
+        let key = self.queue.push(waiter, policy.priority as u8, policy.goes_first);
+        self.poll(key, waker, now)
+    }
+
+    /// A full queue takes a call only in place of one of lower priority.
+    fn make_room_for(&mut self, policy: &WaitPolicy, now: Instant) -> Result<(), Rejection> {
+        if self.queue.len() < self.max_waiting {
+            return Ok(());
+        }
+        let full = self.held_back(ErrorKind::Full, now).at_limit(Limit::Waiting(self.max_waiting));
+        let lesser = self.queue.last_below(policy.priority as u8).ok_or(full)?;
+        self.answer(lesser, Err(full), now);
+        Ok(())
+    }
+
+    fn next_waiter(&self, now: Instant) -> Option<Key> {
+        let (front, back) = self.queue.ends()?;
+        let is_timed = |key| self.queue[key].policy.expected_end.is_some_and(|at| now < at);
+        let priority = self.queue[front].policy.priority;
+        let is_overloaded =
+            now < self.overloaded_until[priority as usize] && is_timed(front) && is_timed(back);
+        // Retries are at the front. They make poor probes, and should keep their attempts.
+        Some(if is_overloaded || !self.capacity.breaker.is_closed() { back } else { front })
+    }
+
+    /// The timer may be on the runtime of a waiter that has left, which nobody need drive any longer.
+    /// Another waiter moves it to its own when it is polled.
+    fn hand_timer_on(&mut self) {
+        let Some((front, back)) = self.queue.ends().filter(|_| self.timer.has_moved) else {
+            return;
+        };
+        for key in [front, back] {
+            self.capacity.effects.wakers.extend(self.queue[key].waker.take());
+        }
+    }
+
+    fn refuse(&mut self, rejection: Rejection, now: Instant) -> Admission {
+        self.count_refusal(rejection.kind, now);
+        Admission::Refused(rejection)
+    }
+
+    fn count_refusal(&mut self, kind: ErrorKind, now: Instant) {
+        self.capacity.stats.refusals += 1;
+        if kind != ErrorKind::BreakerOpen && self.shedding.begins(now) {
+            self.capacity.effects.events.push(Event::SheddingBegan(kind));
+        }
+    }
+}

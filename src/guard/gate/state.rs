@@ -1,0 +1,76 @@
+//! What the gate keeps.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use super::queue::{LANES, Queue};
+use super::timer::Timer;
+use super::waiter::Waiter;
+use crate::Stats;
+use crate::error::Rejection;
+use crate::guard::capacity::{Capacity, Permit};
+use crate::guard::effects::{Effects, Episode};
+use crate::guard::settings::Values;
+use crate::guard::shared_budget::Member;
+
+#[repr(C)]
+#[derive(Debug)]
+pub(in crate::guard) struct Gate {
+    pub capacity: Capacity,
+    pub max_waiting: usize,
+    pub(super) queue: Queue<Waiter, Result<Permit, Rejection>>,
+    pub timer: Timer,
+    /// Calls that have left the queue in their turn.
+    pub(super) served: u32,
+    /// Calls that have joined the queue and have never been sent.
+    pub(super) unsent: u64,
+    /// When a call last came to the queue for its first attempt.
+    pub(super) joined_at: Instant,
+    /// When a call with no deadline was last dropped, and after how long.
+    pub(super) dropped: Option<(Instant, Duration)>,
+    /// A recent moment, and the length of the queue then.
+    pub(super) measured: (Instant, usize),
+    /// Until then, the calls of each priority that have deadlines are served newest first.
+    pub(super) overloaded_until: [Instant; LANES],
+    pub(super) shedding: Episode,
+    /// The statistics as they were last published as metrics.
+    published: Stats,
+}
+
+impl Gate {
+    pub fn new(values: &Values, parent: Option<Member>, now: Instant) -> Self {
+        Self {
+            capacity: Capacity::new(values, parent, now),
+            max_waiting: values.max_waiting,
+            published: Stats::default(),
+            queue: Queue::new(),
+            timer: Timer::default(),
+            served: 0,
+            unsent: 0,
+            joined_at: now,
+            dropped: None,
+            measured: (now, 0),
+            overloaded_until: [now; LANES],
+            shedding: Episode::default(),
+        }
+    }
+
+    pub fn snapshot(&self, now: Instant) -> Stats {
+        Stats { waiting: self.queue.len(), ..self.capacity.snapshot(now) }
+    }
+
+    /// The statistics as they were when this was last called, and as they are now.
+    pub fn take_stats_change(&mut self, now: Instant) -> (Stats, Stats) {
+        let stats = self.snapshot(now);
+        (mem::replace(&mut self.published, stats), stats)
+    }
+
+    #[inline]
+    pub fn has_effects(&self) -> bool {
+        !self.capacity.effects.is_empty() || self.timer.is_pending()
+    }
+
+    pub fn take_effects(&mut self) -> Effects {
+        mem::take(&mut self.capacity.effects)
+    }
+}

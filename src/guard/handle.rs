@@ -1,0 +1,321 @@
+//! The guard: a lock around one target's gate, and what happens once that lock is released.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::{Wake, Waker};
+use std::time::Instant;
+
+use super::gate::{Gate, TimerStart};
+use super::metrics::{self, Metrics};
+use super::settings::check_concurrency;
+use super::shared_breaker::{LocalBreaker, SharedBreaker};
+use super::shared_budget::Member;
+use super::{BreakerState, Event, Rate, Settings, SettingsError, SharedBudget, Stats};
+use crate::clock::now;
+use crate::sync::{Mutex, MutexGuard, lock};
+
+/// Guards the calls to one target with retries, a circuit breaker, and limits that it learns.
+///
+/// Clones are cheap and share their state. Calls need a tokio runtime with its timer enabled.
+///
+/// ```
+/// use sideline::Guard;
+///
+/// # async fn fetch_invoice(id: u32) -> std::io::Result<u32> { Ok(id) }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let guard = Guard::builder("billing-api").build()?;
+/// let invoice = guard.call(|| fetch_invoice(7)).await?;
+/// assert_eq!(guard.stats().successes, 1);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Guard(Arc<Shared>);
+
+#[repr(C)]
+struct Shared {
+    gate: Mutex<Gate>,
+    name: Arc<str>,
+    settings: Settings,
+    built_at: Instant,
+    shared_breaker: Option<Arc<dyn SharedBreaker>>,
+    /// Registered on first use, by when the application has installed its recorder.
+    metrics: OnceLock<Metrics>,
+    /// Tells apart targets of the same name.
+    owner: OnceLock<Box<str>>,
+}
+
+impl Guard {
+    /// The name of the target.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// A snapshot of the limits, the queue, the breaker and the counters.
+    pub fn stats(&self) -> Stats {
+        self.with_shared_breaker(self.local_stats())
+    }
+
+    /// Changes the [concurrency bounds](crate::Builder::concurrency). Attempts in flight are not disturbed.
+    ///
+    /// # Errors
+    ///
+    /// If the range is empty or starts at zero.
+    pub fn set_concurrency(&self, bounds: RangeInclusive<u32>) -> Result<(), SettingsError> {
+        let (min, max) = bounds.into_inner();
+        check_concurrency(min, max)?;
+        self.change(|gate, _| gate.capacity.limiter.set_bounds(min, max));
+        Ok(())
+    }
+
+    /// Changes or removes the [quota](crate::Builder::rate). A new quota starts with its full burst.
+    ///
+    /// # Errors
+    ///
+    /// If the rate or its burst is zero, or the burst takes over a year to refill.
+    pub fn set_rate(&self, rate: Option<Rate>) -> Result<(), SettingsError> {
+        if let Some(rate) = rate {
+            rate.check()?;
+        }
+        self.change(|gate, now| gate.capacity.set_rate(rate, now));
+        Ok(())
+    }
+
+    /// Changes [how many calls may wait](crate::Builder::max_waiting). Those waiting keep their places.
+    pub fn set_max_waiting(&self, calls: usize) {
+        self.change(|gate, _| gate.max_waiting = calls);
+    }
+
+    /// `siblings` is the parent of a guard whose settings name none.
+    pub(super) fn new(name: Arc<str>, settings: Settings, siblings: Option<&SharedBudget>) -> Self {
+        let share = settings.values.share;
+        let parent = settings.parent.as_ref().or(siblings).cloned();
+        let auto_join = settings.parent.is_none() && share == 0;
+        let built_at = now();
+        Self(Arc::new_cyclic(|own| {
+            let waker = || Arc::new(GuardWaker(own.clone())).into();
+            let member = parent.map(|parent| Member::new(parent, share, auto_join, waker()));
+            Shared {
+                name,
+                built_at,
+                gate: Mutex::new(Gate::new(&settings.values, member, built_at)),
+                shared_breaker: settings.shared_breaker.as_ref().map(|connect| connect()),
+                settings,
+                metrics: OnceLock::new(),
+                owner: OnceLock::new(),
+            }
+        }))
+    }
+
+    /// Whether this is the guard of `owner`'s target. The first to ask gets it.
+    pub(crate) fn belongs_to(&self, owner: &str) -> bool {
+        **self.0.owner.get_or_init(|| owner.into()) == *owner
+    }
+
+    /// If the target is full, how many calls it takes for one caller to be the cause.
+    pub(crate) fn saturation_threshold(&self) -> Option<u32> {
+        self.with_gate(|gate| gate.saturation_threshold(now()))
+    }
+
+    /// Skips the first steps of the ramp.
+    pub(crate) fn start_at_least(&self, slots: u32) {
+        self.change(|gate, _| gate.capacity.limiter.start_at_least(slots));
+    }
+
+    #[inline]
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    #[inline]
+    pub(super) fn built_at(&self) -> Instant {
+        self.0.built_at
+    }
+
+    #[inline]
+    pub(super) fn shared_breaker(&self) -> Option<&Arc<dyn SharedBreaker>> {
+        self.0.shared_breaker.as_ref()
+    }
+
+    pub(super) fn local_breaker(&self) -> Arc<dyn LocalBreaker> {
+        self.0.clone()
+    }
+
+    pub(super) fn shared_name(&self) -> Arc<str> {
+        self.0.name.clone()
+    }
+
+    pub(super) fn is_only_handle(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
+    /// Changes the gate, and lets through the waiters that then have room.
+    pub(super) fn change(&self, change: impl FnOnce(&mut Gate, Instant)) {
+        let now = now();
+        self.with_gate(|gate| {
+            change(gate, now);
+            gate.dispatch(now);
+        });
+    }
+
+    /// Decides under the lock. The effects follow once it is released.
+    #[inline(always)]
+    pub(super) fn with_gate<R>(&self, decide: impl FnOnce(&mut Gate) -> R) -> R {
+        let mut gate = self.lock_gate();
+        let result = decide(&mut gate);
+        self.unlock_gate(gate);
+        result
+    }
+
+    /// The caller must end with [`unlock_gate`](Self::unlock_gate).
+    #[inline(always)]
+    pub(super) fn lock_gate(&self) -> MutexGuard<'_, Gate> {
+        lock(&self.0.gate)
+    }
+
+    #[inline(always)]
+    pub(super) fn unlock_gate(&self, gate: MutexGuard<'_, Gate>) {
+        if metrics::ENABLED || gate.has_effects() {
+            self.apply_effects(gate);
+        }
+    }
+
+    /// Logs an event, and calls the user's hook with it.
+    pub(super) fn emit(&self, event: Event) {
+        event.log(self.name());
+        // A hook that panicked again while its task unwinds would abort the process.
+        if let Some(hook) = &self.0.settings.hook
+            && !std::thread::panicking()
+        {
+            hook(self.name(), event);
+        }
+    }
+
+    fn apply_effects(&self, mut gate: MutexGuard<'_, Gate>) {
+        let effects = gate.take_effects();
+        let timer = gate.timer.take_start();
+        let change = metrics::ENABLED.then(|| gate.take_stats_change(now()));
+        drop(gate);
+
+        effects.wakers.into_iter().for_each(Waker::wake);
+        if let Some(timer) = timer {
+            self.start_timer(timer);
+        }
+        if let Some((before, after)) = change {
+            let metrics = self.0.metrics.get_or_init(|| Metrics::register(&self.0.name));
+            metrics.publish(&before, &self.with_shared_breaker(after));
+        }
+        if let (Some(opening), Some(shared)) = (effects.breaker_opening, self.shared_breaker()) {
+            shared.clone().on_opened(self.local_breaker(), opening);
+        }
+        effects.events.into_iter().for_each(|event| self.emit(event));
+    }
+
+    fn start_timer(&self, timer: TimerStart) {
+        let shared = Arc::downgrade(&self.0);
+        let serial = timer.serial;
+        let task = timer.spawn(move |has_fired| {
+            if let Some(shared) = shared.upgrade() {
+                Self(shared).with_gate(|gate| gate.on_timer_ended(serial, has_fired, now()));
+            }
+        });
+        lock(&self.0.gate).timer.on_started(serial, task);
+    }
+
+    fn local_stats(&self) -> Stats {
+        self.with_gate(|gate| {
+            gate.capacity.catch_up();
+            gate.snapshot(now())
+        })
+    }
+
+    fn with_shared_breaker(&self, local: Stats) -> Stats {
+        match self.shared_breaker().and_then(|shared| shared.open_for()) {
+            Some(wait) => Stats { breaker: BreakerState::Open(wait), ..local },
+            None => local,
+        }
+    }
+}
+
+impl LocalBreaker for Shared {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn state(self: Arc<Self>) -> BreakerState {
+        Guard(self).local_stats().breaker
+    }
+
+    fn suspend(self: Arc<Self>, yes: bool) {
+        let enabled = self.settings.values.breaker && !yes;
+        Guard(self).change(|gate, _| gate.capacity.enable_breaker(enabled));
+    }
+}
+
+/// Tells a guard that its parent may have a slot for it.
+struct GuardWaker(Weak<Shared>);
+
+impl Wake for GuardWaker {
+    fn wake(self: Arc<Self>) {
+        if let Some(shared) = self.0.upgrade() {
+            Guard(shared).with_gate(|gate| gate.dispatch(now()));
+        }
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::ErrorKind;
+
+    impl Guard {
+        /// Leaves the guard's clocks as a freeze of this length would.
+        pub(crate) fn freeze(&self, length: Duration) {
+            self.with_gate(|gate| gate.capacity.freezes.freeze(length));
+        }
+    }
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    async fn call(guard: &Guard, result: Result<(), ()>) -> Result<(), ErrorKind> {
+        guard.call(|| async { result }).await.map_err(|error| error.kind())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_open_breaker_counts_the_time_that_a_freeze_hid() {
+        let builder = Guard::builder("t").max_attempts(1).breaker_faults(1);
+        let guard = builder.breaker_cool_down(HOUR).build().unwrap();
+        guard.freeze(2 * HOUR);
+        assert_eq!(call(&guard, Err(())).await, Err(ErrorKind::Fault));
+        assert_eq!(
+            call(&guard, Ok(())).await,
+            Err(ErrorKind::BreakerOpen),
+            "that freeze came first"
+        );
+        guard.freeze(HOUR / 4);
+        assert_eq!(call(&guard, Ok(())).await, Err(ErrorKind::BreakerOpen));
+        guard.freeze(HOUR);
+        assert_eq!(call(&guard, Ok(())).await, Ok(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_quota_refills_during_a_freeze_up_to_its_burst() {
+        let guard = Guard::builder("t").rate(Rate::new(2, HOUR)).max_waiting(0).build().unwrap();
+        for _ in 0..2 {
+            guard.freeze(5 * HOUR);
+            for expected in [Ok(()), Ok(()), Err(ErrorKind::Full)] {
+                assert_eq!(call(&guard, Ok(())).await, expected);
+            }
+        }
+    }
+}

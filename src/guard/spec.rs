@@ -1,0 +1,66 @@
+//! What a call asks of its guard. Whoever makes a call states this once, before it starts.
+
+use std::time::{Duration, Instant};
+
+use super::settings::MAX_ATTEMPTS;
+use super::{Priority, Settings};
+use crate::policy::earlier;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CallSpec {
+    /// The scope's deadline and the guard's apply too.
+    pub deadline: Option<Instant>,
+    /// No attempt starts after this, though one that has started may run on to the deadline.
+    pub start_by: Option<Instant>,
+    pub attempt_timeout: Option<Duration>,
+    pub max_attempts: u32,
+    /// `None` is the scope's.
+    pub priority: Option<Priority>,
+    /// What the user says of sending an attempt again that may have run.
+    pub repeatable: Option<bool>,
+    /// Whether that is known to be safe. It counts if the user says nothing.
+    pub is_idempotent: bool,
+    /// Whether the call waits for an open breaker's next probe, rather than being refused.
+    pub waits_for_breaker: bool,
+}
+
+impl CallSpec {
+    /// A call that follows a guard's settings.
+    #[inline]
+    pub fn new(settings: &Settings) -> Self {
+        let values = &settings.values;
+        Self {
+            deadline: None,
+            start_by: None,
+            attempt_timeout: values.attempt_timeout,
+            max_attempts: values.max_attempts.unwrap_or(MAX_ATTEMPTS),
+            priority: None,
+            repeatable: values.repeatable,
+            is_idempotent: false,
+            waits_for_breaker: false,
+        }
+    }
+
+    /// Brings the deadline forward.
+    #[inline]
+    pub fn end_by(&mut self, at: Option<Instant>) {
+        self.deadline = earlier(self.deadline, at);
+    }
+
+    /// No attempt starts at or after this.
+    #[inline]
+    pub fn last_start(&self) -> Option<Instant> {
+        earlier(self.deadline, self.start_by)
+    }
+
+    /// Whether it is too late to start an attempt.
+    #[inline]
+    pub fn is_too_late(&self, now: Instant) -> bool {
+        self.deadline.is_some_and(|at| at <= now) || self.start_by.is_some_and(|at| at <= now)
+    }
+
+    /// Whether an attempt that may have run can be sent again.
+    pub fn is_repeatable(&self) -> bool {
+        self.repeatable.unwrap_or(self.is_idempotent)
+    }
+}

@@ -1,0 +1,131 @@
+//! The record that Lambda sends to an on-failure destination.
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::error::ReadError;
+use super::stream::{MAX_BATCH, Range};
+use crate::Envelope;
+use crate::route::envelope::{Cause, EnvelopeBuilder};
+use crate::route::event_record::{Kind, group};
+
+/// Bytes in a name from the record's context, each of which is copied into every envelope.
+const MAX_NAME: usize = 1000;
+
+/// The record that an on-failure destination gets.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct FailureRecord<'a> {
+    request_context: Context,
+    #[serde(default)]
+    timestamp: Value,
+    #[serde(borrow, default, deserialize_with = "present")]
+    request_payload: Option<&'a RawValue>,
+    #[serde(default)]
+    response_payload: Value,
+    #[serde(rename = "KinesisBatchInfo", alias = "DDBStreamBatchInfo")]
+    range: Option<Range>,
+    /// The stream's event, which only a bucket gets. It is JSON in a string.
+    #[serde(default)]
+    payload: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Context {
+    condition: String,
+    request_id: Option<String>,
+    function_arn: Option<String>,
+    approximate_invoke_count: Option<u32>,
+}
+
+/// A payload of `null` is a payload.
+fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+impl<'a> FailureRecord<'a> {
+    pub fn parse(message: &'a [u8]) -> Option<Self> {
+        serde_json::from_slice(message).ok()
+    }
+
+    pub fn check(&self) -> Result<(), ReadError> {
+        let Context { condition, request_id, function_arn, .. } = &self.request_context;
+        let mut names = request_id.iter().chain(function_arn).chain([condition]);
+        if names.all(|name| name.len() <= MAX_NAME) { Ok(()) } else { Err(ReadError::TooLarge) }
+    }
+
+    /// The records that have to be fetched, if any do.
+    pub fn range(&self) -> Option<&Range> {
+        self.range.as_ref().filter(|_| self.payload.is_null())
+    }
+
+    /// The envelopes of what the record holds itself.
+    pub fn envelopes(&self) -> Result<Vec<Envelope>, ReadError> {
+        if let Some(payload) = self.request_payload {
+            // The event of a side-line function is an envelope already.
+            if let Ok(envelope) = Envelope::decode(payload.get()) {
+                return Ok(vec![envelope]);
+            }
+            let id = self.request_context.request_id.clone();
+            return Ok(vec![
+                EnvelopeBuilder { id, ..self.builder() }
+                    .build_received(payload.get().to_owned().into()),
+            ]);
+        }
+        let unquoted = self.payload.as_str().and_then(|event| serde_json::from_str(event).ok());
+        let records = unquoted.as_ref().unwrap_or(&self.payload)["Records"].as_array();
+        let records = records.ok_or(ReadError::Unknown)?;
+        if records.len() > MAX_BATCH {
+            return Err(ReadError::TooLarge);
+        }
+        let envelopes = self.envelopes_of(records);
+        if envelopes.len() == records.len() { Ok(envelopes) } else { Err(ReadError::Unknown) }
+    }
+
+    pub fn envelopes_of(&self, records: &[Value]) -> Vec<Envelope> {
+        let common = self.builder();
+        let envelope = |record| {
+            let kind = Kind::of(record)?;
+            let id =
+                [self.request_context.request_id.as_deref().unwrap_or_default(), kind.id(record)?]
+                    .join("-");
+            let builder = EnvelopeBuilder {
+                id: Some(id),
+                key: group(record),
+                record: Some(kind.metadata(record)),
+                ..common.clone()
+            };
+            Some(builder.build_received(kind.payload(record)?))
+        };
+        records.iter().filter_map(envelope).collect()
+    }
+
+    fn builder(&self) -> EnvelopeBuilder {
+        let Context { condition, function_arn, approximate_invoke_count, .. } =
+            &self.request_context;
+        let function = function_arn.clone().unwrap_or_default();
+        let attempts = approximate_invoke_count.unwrap_or(1);
+        let text = |member: &str| self.response_payload[member].as_str();
+        EnvelopeBuilder {
+            reason: snake_case(condition),
+            time: self
+                .timestamp
+                .as_str()
+                .and_then(|at| humantime_serde::re::humantime::parse_rfc3339(at).ok()),
+            function,
+            attempts,
+            may_have_run: attempts > 0,
+            error: text("errorMessage").map(|message| Cause::new(text("errorType"), message)),
+            ..EnvelopeBuilder::default()
+        }
+    }
+}
+
+fn snake_case(name: &str) -> String {
+    let words = name
+        .chars()
+        .flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase()));
+    words.skip_while(|c| *c == '_').collect()
+}

@@ -1,0 +1,182 @@
+//! What a redrive does with each message, whichever side line it came from.
+
+use std::collections::HashSet;
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures_util::future::{Either, select};
+use serde_json::Value;
+
+use super::config::Config;
+use super::run::RedriveRun;
+use crate::aws::arn::FunctionName;
+use crate::error::Blame;
+use crate::route::event_record;
+use crate::route::reader::dead_letter::dead_letter;
+use crate::{
+    AwsError, Envelope, Error, ErrorKind, Fate, Invoker, ReadError, Reply, Request, Scope,
+};
+
+impl RedriveRun<'_> {
+    /// Handles one message, and says whether it may leave the side line. `record` has its attributes.
+    pub async fn handle(&self, body: Bytes, record: &Value) -> bool {
+        let mut is_settled = true;
+        let envelopes = match self.config.reader.open(&body).await {
+            Ok(envelopes) => envelopes,
+            Err(ReadError::Unknown) => {
+                let (envelope, shows_delivery) = dead_letter(record, body);
+                // Nothing says whether the function takes this bare or in an event.
+                if !shows_delivery {
+                    let is_wanted = self.config.passes_filters(&envelope);
+                    self.record(
+                        Some(&envelope),
+                        if is_wanted { Fate::Unreadable } else { Fate::Filtered },
+                    );
+                    return false;
+                }
+                vec![envelope]
+            }
+            Err(ReadError::Expired(left)) => {
+                self.record(None, Fate::Expired);
+                is_settled = false;
+                left
+            }
+            Err(error) => {
+                if let Some(fate) = self.fate_of_unread(error) {
+                    self.record(None, fate);
+                }
+                return false;
+            }
+        };
+        let mut failed_keys = HashSet::new();
+        for envelope in &envelopes {
+            let is_held = envelope.key().is_some_and(|key| failed_keys.contains(key));
+            let fate = if is_held { Some(Fate::HeldBack) } else { self.fate_of(envelope).await };
+            let Some(fate) = fate else { return false };
+            failed_keys.extend(envelope.key().filter(|_| !fate.is_fine()));
+            self.record(Some(envelope), fate);
+            is_settled &= fate.is_settled();
+        }
+        is_settled
+    }
+
+    /// `None` if the error ends the run.
+    fn fate_of_unread(&self, error: ReadError) -> Option<Fate> {
+        match error {
+            ReadError::Fetch(error) if error.kind() != ErrorKind::Permanent => {
+                self.fail(*error);
+                None
+            }
+            ReadError::Fetch(_) | ReadError::Needs(_) | ReadError::Incomplete => {
+                Some(Fate::PayloadMissing)
+            }
+            _ => Some(Fate::Unreadable),
+        }
+    }
+
+    async fn fate_of(&self, envelope: &Envelope) -> Option<Fate> {
+        let Config { invoker, any_function, max_hops, dry_run, .. } = self.config;
+        if !self.config.passes_filters(envelope) {
+            return Some(Fate::Filtered);
+        }
+        let own = FunctionName::parse(&invoker.function);
+        let is_other = |name| !own.matches(FunctionName::parse(name));
+        if !any_function && envelope.function().is_some_and(is_other) {
+            return Some(Fate::OtherFunction);
+        }
+        if envelope.hops() > *max_hops {
+            return Some(Fate::OverHopLimit);
+        }
+        if *dry_run {
+            return self.turn().await.map(|()| Fate::WouldSend);
+        }
+        let mut is_first = false;
+        let send_back = || {
+            is_first = true;
+            self.send_back(envelope)
+        };
+        match *self.seen.fate(envelope.id()).get_or_init(send_back).await {
+            Some(Fate::Done) if !is_first => Some(Fate::Duplicate),
+            fate => fate,
+        }
+    }
+
+    async fn send_back(&self, envelope: &Envelope) -> Option<Fate> {
+        let mut invoker = self.config.invoker.clone();
+        if envelope.s3().is_some_and(|pointer| pointer.size > invoker.max_payload()) {
+            return Some(Fate::Failed);
+        }
+        let mut payload = match self.config.reader.payload(envelope).await {
+            Ok(payload) => payload,
+            Err(error) => return self.fate_of_unread(error),
+        };
+        // A record returns as a batch of one, and only the reply says whether it was handled.
+        if let Some(metadata) = envelope.record() {
+            let Some(event) = event_record::event(metadata, &payload) else {
+                return Some(Fate::Unreadable);
+            };
+            payload = event;
+            invoker = invoker.synchronous();
+        }
+        // Unless the invoker names a version, a payload returns to the one it was meant for.
+        let own_version = envelope
+            .qualifier()
+            .filter(|_| !self.config.any_function && invoker.version().is_none());
+        if let Some(version) = own_version {
+            invoker = invoker.qualifier(version);
+        }
+
+        self.turn().await?;
+        let error = match self.invoke(&invoker, &envelope.to_request(payload)).await? {
+            Ok(reply) if envelope.record().is_some() && reports_failure(&reply) => {
+                return Some(Fate::Failed);
+            }
+            Ok(_) => return Some(Fate::Done),
+            Err(error) => error,
+        };
+        let is_unknown = error.may_have_run() && error.kind() != ErrorKind::Failed;
+        if would_meet_every_payload(&error, own_version.is_some()) {
+            self.fail(error);
+        }
+        Some(if is_unknown { Fate::MayHaveRun } else { Fate::Failed })
+    }
+
+    /// `None` if the run stops while the call is waiting for its turn at the function.
+    async fn invoke(
+        &self,
+        invoker: &Invoker,
+        request: &Request,
+    ) -> Option<Result<Reply, Error<AwsError>>> {
+        let (scope, observer) = Scope::current().observed();
+        let invoke = scope.enter(async {
+            let mut invocation = invoker.prepare(request)?.redrive();
+            invocation.spec().waits_for_breaker = true;
+            invocation.send().await
+        });
+        let stopped_while_waiting = async {
+            self.stopped().await;
+            observer.waiting().await;
+        };
+        match select(pin!(invoke), pin!(stopped_while_waiting)).await {
+            Either::Left((result, _)) => Some(result),
+            Either::Right(_) => None,
+        }
+    }
+}
+
+fn would_meet_every_payload(error: &Error<AwsError>, has_own_version: bool) -> bool {
+    match error.kind() {
+        ErrorKind::BreakerOpen | ErrorKind::Stalled | ErrorKind::Full => true,
+        ErrorKind::Permanent => match error.last() {
+            // The version that this payload names may be the only one that is gone.
+            Some(AwsError::Service { status: 404, .. }) => !has_own_version,
+            _ => error.blame() != Blame::Input,
+        },
+        _ => false,
+    }
+}
+
+fn reports_failure(reply: &Reply) -> bool {
+    let reply: Value = reply.json().unwrap_or_default();
+    reply["batchItemFailures"].as_array().is_some_and(|failures| !failures.is_empty())
+}

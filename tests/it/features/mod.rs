@@ -1,0 +1,31 @@
+//! What the features add: the SDK, the side line, handlers, tower and the command line.
+
+mod attach;
+mod attach_http;
+mod attach_services;
+mod batch;
+mod blame;
+mod cli;
+mod consumer;
+mod diagnose;
+mod dynamodb;
+mod envelope;
+mod examples;
+mod fleet;
+mod invoker;
+mod loops;
+mod ministack;
+mod patterns;
+mod properties;
+mod redrive;
+mod router;
+mod rules;
+mod samples;
+mod scenarios;
+mod scope;
+mod sharing;
+mod sim;
+mod sinks;
+mod tower;
+mod trace;
+mod worlds;
