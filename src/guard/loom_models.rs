@@ -68,7 +68,7 @@ fn one_slot() -> Builder<Guard> {
     Guard::builder("t").concurrency(1..=1).seed(1)
 }
 
-fn quick(guard: &Guard) -> impl Future<Output = Result<(), sideline::Error<()>>> + use<> {
+fn quick(guard: &Guard) -> impl Future<Output = Result<(), crate::Error<()>>> + use<> {
     guard.call(|| ready(Ok(())))
 }
 
