@@ -5,7 +5,8 @@
 pub mod readme {}
 
 macro_rules! pages {
-    ($($module:ident: $file:literal,)*) => {$(
+    ($($(#[$only:meta])? $module:ident: $file:literal,)*) => {$(
+        $(#[$only])?
         // A link's first definition counts, so these replace the pages' own, which name files.
         #[doc = include_str!("manual-links.md")]
         #[doc = include_str!(concat!("../docs/", $file))]
@@ -29,6 +30,7 @@ pages! {
     cli: "cli.md",
     dynamodb: "dynamodb.md",
     tower: "tower.md",
+    #[cfg(any(not(doctest), feature = "metrics"))]
     metrics: "metrics.md",
     sim: "sim.md",
     architecture: "architecture.md",
