@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use tokio::sync::Notify;
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout;
 
 use super::client::GuardedClient;
-use super::own_call::{OwnCall, REQUEST_TIMEOUT};
-use super::single_attempt::{Failure, FailureKind};
+use super::own_call::{OwnCall, REQUEST_TIMEOUT, until};
+use super::single_attempt::Failure;
 use super::target::Lane;
 use crate::clock::now;
 use crate::error::{Blame, Rejection};
@@ -134,6 +134,7 @@ impl<A: BatchApi> Batcher<A> {
         let attempt = |cutoff| {
             let bytes = if goes_alone.load(Relaxed) { A::MAX_BYTES } else { bytes };
             let (batch, position) = self.join(entry.clone(), bytes, batch_timeout);
+            // If this entry stops waiting, its batch goes on for the others.
             until(cutoff, async move {
                 // Lets sends that are ready now join, at no cost to a lone one.
                 tokio::task::yield_now().await;
@@ -222,16 +223,6 @@ impl<A: BatchApi> Batch<A> {
         }
         Err(failure)
     }
-}
-
-/// Stops waiting at an entry's cutoff. Its batch goes on for the others.
-async fn until<T>(
-    cutoff: Option<Instant>,
-    result: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
-    let Some(cutoff) = cutoff else { return result.await };
-    let timed_out = |_| Err(Failure { kind: FailureKind::TimedOut, ..Failure::unanswered() });
-    timeout_at(cutoff.into(), result).await.unwrap_or_else(timed_out)
 }
 
 impl<A: BatchApi> Clone for Batcher<A> {

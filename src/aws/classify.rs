@@ -21,15 +21,22 @@ use crate::{Throttle, Verdict};
 /// The name of the interceptor and of the classifier that `attach!` adds to a client.
 pub(super) const HOOK_NAME: &str = "sideline";
 
-/// Codes that say that the queue, table or other resource itself is missing, and not an item in it.
-const MISSING_RESOURCE: &[&str] = &[
+/// Codes that are about the queue, bucket, table or function itself, and not an item in it.
+const WRONG_RESOURCE: &[&str] = &[
     "AWS.SimpleQueueService.NonExistentQueue",
+    "AuthorizationHeaderMalformed",
+    "InvalidAddress",
+    "ModeNotSupported",
+    "NoPublishedVersion",
     "NoSuchBucket",
     "NotFound",
+    "PermanentRedirect",
     "QueueDoesNotExist",
     "ResourceNotFound",
+    "SnapStart",
     "StateMachineDoesNotExist",
     "TableNotFound",
+    "TemporaryRedirect",
 ];
 
 /// Codes that refuse the caller's credentials or permissions, which many services send with a 400.
@@ -148,10 +155,15 @@ fn blame_for_rejection(lane: Lane, status: u16, code: &str, body: &[u8]) -> Blam
     let code = code.strip_suffix("Exception").unwrap_or(code);
     // A key that is disabled, missing or forbidden, under the name that each service gives it.
     let is_about_key = code.starts_with("KMS") || code.starts_with("Kms");
-    // A read may miss its item with a bare 404. Any other request has missed its resource.
-    let is_misdirected = status == 404 && code.is_empty() && lane != Lane::Read;
+    let is_about_resource = match lane {
+        // Lambda refuses a payload only with these.
+        Lane::Invoke | Lane::AsyncInvoke => !matches!(status, 400 | 413 | 415),
+        Lane::Write => status == 404 && code.is_empty(),
+        // A read may miss its item with a bare 404.
+        Lane::Read => false,
+    };
     let is_denied = matches!(status, 401 | 403) || DENIED.contains(&code);
-    if is_denied || is_about_key || is_misdirected || MISSING_RESOURCE.contains(&code) {
+    if is_denied || is_about_key || is_about_resource || WRONG_RESOURCE.contains(&code) {
         Blame::Caller
     } else {
         Blame::Input

@@ -3,6 +3,8 @@
 use std::future::poll_fn;
 use std::time::{Duration, Instant};
 
+use tokio::time::timeout_at;
+
 use super::single_attempt::{Failure, FailureKind};
 use super::target::Lane;
 use crate::clock::now;
@@ -73,7 +75,9 @@ impl OwnCall {
             let is_cut =
                 kind == FailureKind::TimedOut && call.cutoff().is_some_and(|at| at <= now());
             // The guard's error says all that there is to say of a cutoff.
-            last = (!is_cut).then_some(error);
+            if !is_cut {
+                last = Some(error);
+            }
             if kind == FailureKind::RetryForbidden {
                 call.forbid_resend();
             }
@@ -88,4 +92,14 @@ impl OwnCall {
         };
         Err(error.with_last(last))
     }
+}
+
+/// Ends at its cutoff a part of an attempt that the SDK does not time.
+pub(crate) async fn until<T>(
+    cutoff: Option<Instant>,
+    result: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let Some(cutoff) = cutoff else { return result.await };
+    let timed_out = |_| Err(Failure { kind: FailureKind::TimedOut, ..Failure::unanswered() });
+    timeout_at(cutoff.into(), result).await.unwrap_or_else(timed_out)
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_runtime_api::client::interceptors::context::{
     BeforeSerializationInterceptorContextRef, BeforeTransmitInterceptorContextMut,
-    FinalizerInterceptorContextRef,
+    BeforeTransmitInterceptorContextRef, FinalizerInterceptorContextRef,
 };
 use aws_smithy_runtime_api::client::interceptors::{Intercept, dyn_dispatch_hint};
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
@@ -98,8 +98,16 @@ impl Storable for AlreadyGuarded {
     type Storer = StoreReplace<Self>;
 }
 
+/// The client's own timeouts, while the SDK is shown the cutoff in their place.
+#[derive(Debug)]
+struct ClientTimeouts(TimeoutConfig);
+
+impl Storable for ClientTimeouts {
+    type Storer = StoreReplace<Self>;
+}
+
 impl SingleAttempt {
-    /// The SDK cuts the attempt short at `cutoff`, so that it also replaces the connection.
+    /// The SDK cuts the attempt short at `cutoff`, since only it knows whether the request had left.
     pub fn new(lane: Lane, cutoff: Option<Instant>) -> Self {
         Self { lane, cutoff, trace: None, hops: None, failed: Arc::default() }
     }
@@ -157,9 +165,22 @@ impl Intercept for SingleAttempt {
             cfg.interceptor_state().store_put(standard);
         }
         if let Some(cutoff) = self.cutoff {
-            let timeouts = cfg.load::<TimeoutConfig>().map(TimeoutConfig::to_builder);
-            let timeouts = timeouts.unwrap_or_default().operation_attempt_timeout(cutoff - now());
-            cfg.interceptor_state().store_put(timeouts.build());
+            let own = cfg.load::<TimeoutConfig>().cloned().unwrap_or_else(TimeoutConfig::disabled);
+            let with_cutoff = own.to_builder().operation_attempt_timeout(cutoff - now()).build();
+            cfg.interceptor_state().store_put(with_cutoff).store_put(ClientTimeouts(own));
+        }
+        Ok(())
+    }
+
+    fn read_before_attempt(
+        &self,
+        _: &BeforeTransmitInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        cfg: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        // The attempt's timer has started. The time that credentials get to load is yet to be read.
+        if let Some(own) = cfg.load::<ClientTimeouts>().map(|own| own.0.clone()) {
+            cfg.interceptor_state().store_put(own);
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::envelope::Content;
 use super::object_store::{ObjectStore, Transfer};
 use crate::aws::client::{GuardedClient, guarded_client};
-use crate::aws::own_call::send;
+use crate::aws::own_call::{send, until};
 use crate::aws::single_attempt::{Failure, SingleAttempt, send_once};
 use crate::aws::target::Lane;
 use crate::{AwsError, Envelope, Error, S3Pointer, Verdict};
@@ -72,10 +72,11 @@ impl S3Store {
             let error = AwsError::client("the object is not of the size that was expected");
             return Err(Failure::new(Verdict::permanent(), error));
         }
-        match object.body.collect().await {
-            Ok(body) => Ok(body.into_bytes()),
-            Err(broken) => Err(Failure::new(Verdict::not_run(), AwsError::client(broken))),
-        }
+        let body = async {
+            let broken = |error| Failure::new(Verdict::not_run(), AwsError::client(error));
+            Ok(object.body.collect().await.map_err(broken)?.into_bytes())
+        };
+        until(cutoff, body).await
     }
 }
 

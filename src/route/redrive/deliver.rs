@@ -167,11 +167,12 @@ impl RedriveRun<'_> {
 fn would_meet_every_payload(error: &Error<AwsError>, has_own_version: bool) -> bool {
     match error.kind() {
         ErrorKind::BreakerOpen | ErrorKind::Stalled | ErrorKind::Full => true,
-        ErrorKind::Permanent => match error.last() {
-            // The version that this payload names may be the only one that is gone.
-            Some(AwsError::Service { status: 404, .. }) => !has_own_version,
-            _ => error.blame() != Blame::Input,
-        },
+        ErrorKind::Permanent => {
+            // The version that this payload names may be the only one that is gone or broken.
+            let may_be_version = has_own_version
+                && matches!(error.last(), Some(AwsError::Service { status: 400 | 404, .. }));
+            error.blame() != Blame::Input && !may_be_version
+        }
         _ => false,
     }
 }

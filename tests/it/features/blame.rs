@@ -86,6 +86,7 @@ async fn a_json_error_makes_poison_only_if_it_is_about_the_input() {
         (400, "ExpiredTokenException", false),
         (401, "Anything", false),
         (403, "InvalidClientTokenId", false),
+        (404, "InvalidAddress", false),
         (400, "InvalidMessageContents", true),
     ] {
         let config = json_error(status, code).config();
@@ -102,6 +103,7 @@ async fn a_json_error_makes_poison_only_if_it_is_about_the_input() {
 async fn a_missing_bucket_or_key_of_kms_makes_no_poison_and_a_missing_object_does() {
     for (status, code, is_poison) in [
         (404, "NoSuchBucket", false),
+        (301, "PermanentRedirect", false),
         (400, "KMS.DisabledException", false),
         (404, "NoSuchKey", true),
     ] {
@@ -110,6 +112,26 @@ async fn a_missing_bucket_or_key_of_kms_makes_no_poison_and_a_missing_object_doe
         let work = move || {
             let get = s3.get_object().bucket("files").key("a").send();
             async { get.await.map(drop).map_err(Error::from) }
+        };
+        assert_eq!(are_diverted(work).await, is_poison, "{code}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_that_cannot_run_makes_no_poison_and_a_payload_that_it_refuses_does() {
+    for (status, code, is_poison) in [
+        (409, "CodeArtifactUserDeletedException", false),
+        (402, "ServiceQuotaExceededException", false),
+        (400, "NoPublishedVersionException", false),
+        (502, "KMSDisabledException", false),
+        (400, "InvalidRequestContentException", true),
+        (413, "RequestTooLargeException", true),
+    ] {
+        let lambda = aws_sdk_lambda::Client::new(&json_error(status, code).config());
+        let invoker = Invoker::new(&lambda, "next");
+        let work = move || {
+            let invoker = invoker.clone();
+            async move { invoker.invoke("{}").await.map(drop).map_err(Error::from) }
         };
         assert_eq!(are_diverted(work).await, is_poison, "{code}");
     }

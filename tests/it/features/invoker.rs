@@ -10,7 +10,7 @@ use sideline::sim::{Execution, Fault};
 use sideline::{AwsError, ErrorKind, Event, Guards, Invoker, Request, Settings, Throttle, attach};
 use tokio::time::{Instant, sleep};
 
-use crate::support::{MIB, Script, everything_printed, json_of, ms, orders, secs};
+use crate::support::{MIB, Script, everything_printed, json_of, ms, orders, runs_for, secs};
 
 #[tokio::test(start_paused = true)]
 async fn every_invoke_error_has_its_verdict() {
@@ -286,4 +286,68 @@ async fn a_retry_that_the_breaker_refuses_keeps_what_the_connection_said() {
         assert_eq!(error.kind(), ErrorKind::BreakerOpen);
         assert!(everything_printed(&error).contains("connection refused"), "{error:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn credentials_that_never_load_hold_an_invoke_no_longer_than_the_plain_sdks() {
+    use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
+
+    #[derive(Debug)]
+    struct Hung;
+
+    impl ProvideCredentials for Hung {
+        fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+        where
+            Self: 'a,
+        {
+            future::ProvideCredentials::new(std::future::pending())
+        }
+    }
+
+    let config = Script::default().config().into_builder();
+    let config = config.credentials_provider(SharedCredentialsProvider::new(Hung)).build();
+    let begun = Instant::now();
+    aws_sdk_lambda::Client::new(&config).invoke().function_name("f").send().await.unwrap_err();
+    let plain = begun.elapsed();
+
+    let begun = Instant::now();
+    let invoker = Invoker::new(&aws_sdk_lambda::Client::new(&config), "f");
+    assert!(!invoker.invoke("{}").await.unwrap_err().may_have_run());
+    assert!(begun.elapsed() <= plain, "{:?} against {plain:?}", begun.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_invoke_has_built_no_request() {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+    use aws_sdk_lambda::config::interceptors::BeforeSerializationInterceptorContextRef;
+    use aws_sdk_lambda::config::{ConfigBag, Intercept};
+
+    #[derive(Debug)]
+    struct Count(&'static AtomicU32);
+
+    impl Intercept for Count {
+        fn name(&self) -> &'static str {
+            "count"
+        }
+
+        fn read_before_execution(
+            &self,
+            _: &BeforeSerializationInterceptorContextRef<'_>,
+            _: &mut ConfigBag,
+        ) -> Result<(), aws_sdk_lambda::error::BoxError> {
+            self.0.fetch_add(1, Relaxed);
+            Ok(())
+        }
+    }
+
+    static BUILT: AtomicU32 = AtomicU32::new(0);
+    let (_aws, function, lambda) = orders();
+    function.handler(runs_for(secs(10)));
+    let config = lambda.config().to_builder().interceptor(Count(&BUILT)).build();
+    let invoker = Invoker::new(&aws_sdk_lambda::Client::from_conf(config), "orders");
+    invoker.guard().unwrap().set_concurrency(2..=2).unwrap();
+    let invokes = futures_util::future::join_all((0..50).map(|_| invoker.invoke("{}")));
+    tokio::time::timeout(secs(5), invokes).await.unwrap_err();
+    assert_eq!(BUILT.load(Relaxed), 2);
 }

@@ -222,6 +222,7 @@ async fn a_function_that_is_down_or_misconfigured_ends_the_run_early() {
     for (fault, kind) in [
         (Fault::Refused, ErrorKind::BreakerOpen),
         (Fault::Error(403, "AccessDeniedException"), ErrorKind::Permanent),
+        (Fault::Error(409, "CodeArtifactUserDeletedException"), ErrorKind::Permanent),
     ] {
         for line in Line::both() {
             line.divert(0..50).await;
