@@ -76,7 +76,7 @@ pub use route::redrive::{
     summary::{Fate, RedriveError, Summary},
 };
 #[cfg(feature = "s3")]
-pub use route::s3::S3Store;
+pub use route::s3_store::S3Store;
 #[cfg(feature = "kinesis")]
 pub use route::sink::kinesis::KinesisSink;
 #[cfg(feature = "sqs")]
@@ -97,4 +97,4 @@ pub use route::{
 
 #[cfg(feature = "aws")]
 #[doc(hidden)]
-pub use aws::attach::expansion as __attach;
+pub use aws::attach::macros as __attach;

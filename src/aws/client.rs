@@ -6,7 +6,7 @@ use aws_smithy_runtime_api::client::interceptors::SharedInterceptor;
 use aws_smithy_types::retry::RetryConfig;
 use aws_smithy_types::timeout::TimeoutConfig;
 
-use super::attach::expansion::guards_of;
+use super::attach::macros::guards_of;
 use super::client_limits::ClientLimits;
 use super::own_call::{OwnCall, REQUEST_TIMEOUT};
 use super::target::{self, Lane};

@@ -4,6 +4,8 @@
 //! Each call is a `call_state`, which takes a permit from the gate for each attempt, and asks
 //! `retry` what to do after a failure.
 
+#[cfg(feature = "backoff")]
+mod backoff_crate;
 mod builder;
 mod call;
 pub(crate) mod call_state;
@@ -22,8 +24,6 @@ mod priority;
 mod rate;
 pub(crate) mod registry;
 mod retry;
-#[cfg(feature = "backoff")]
-mod schedule;
 mod scope;
 pub(crate) mod settings;
 pub(crate) mod settings_error;

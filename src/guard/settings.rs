@@ -10,8 +10,8 @@ use super::settings_error::{SettingsError, require};
 use super::shared_breaker::Connect;
 use super::{Event, Rate, SharedBudget};
 use crate::policy::backoff::Backoff;
-use crate::policy::budget;
 use crate::policy::outage::Thresholds;
+use crate::policy::retry_budget;
 
 /// How long a call with no deadline waits on a target that makes no progress.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -165,7 +165,7 @@ impl Values {
     }
 
     pub(super) fn retry_budget(&self) -> Option<(u32, f64)> {
-        stated_pair(self.retry_reserve, self.retry_ratio, budget::DEFAULT)
+        stated_pair(self.retry_reserve, self.retry_ratio, retry_budget::DEFAULT)
     }
 }
 

@@ -6,7 +6,6 @@
 pub(crate) mod anomaly;
 pub(crate) mod backoff;
 pub(crate) mod breaker;
-pub(crate) mod budget;
 pub(crate) mod cluster;
 pub(crate) mod congestion;
 pub(crate) mod latency;
@@ -14,6 +13,7 @@ pub(crate) mod limit;
 pub(crate) mod outage;
 pub(crate) mod pace;
 pub(crate) mod quota;
+pub(crate) mod retry_budget;
 pub(crate) mod stall;
 pub(crate) mod trust;
 

@@ -1,7 +1,6 @@
 //! The side line: which payloads leave the main line, how they travel, and how they come back.
 
 pub(crate) mod anomaly_tracker;
-mod channel;
 pub(crate) mod envelope;
 pub(crate) mod event_record;
 mod object_store;
@@ -12,7 +11,8 @@ pub(crate) mod redrive;
 pub(crate) mod router;
 pub(crate) mod rule;
 #[cfg(feature = "s3")]
-pub(crate) mod s3;
-mod sequence;
+pub(crate) mod s3_store;
+mod sender;
+mod sequence_number;
 pub(crate) mod side_line;
 pub(crate) mod sink;

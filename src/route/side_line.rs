@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::anomaly_tracker::AnomalyTracker;
-use super::channel::Channel;
+use super::sender::EnvelopeSender;
 use crate::guard::settings_error::require;
 use crate::policy::anomaly::AnomalyFlags;
 use crate::{AwsError, Envelope, Error, Request, Rule, SettingsError, Sink};
@@ -18,7 +18,7 @@ type DryRun = dyn Fn(&Request, &str) + Send + Sync;
 /// A [batch handler](crate::handler::Batch) takes one. A [`Router`](crate::Router) makes its own.
 #[must_use]
 pub struct SideLine {
-    channel: Channel,
+    sender: EnvelopeSender,
     rule: Option<Rule>,
     key_of: Option<Box<KeyOf>>,
     dry_run: Option<Box<DryRun>>,
@@ -39,7 +39,13 @@ pub(crate) struct Decision {
 impl SideLine {
     /// A side line on `sink`, with no rules.
     pub fn new(sink: impl Sink) -> Self {
-        Self { channel: Channel::new(sink), rule: None, key_of: None, dry_run: None, tracker: None }
+        Self {
+            sender: EnvelopeSender::new(sink),
+            rule: None,
+            key_of: None,
+            dry_run: None,
+            tracker: None,
+        }
     }
 
     /// Diverts the payloads that `rule` picks out. The first rule that matches names the reason.
@@ -76,7 +82,7 @@ impl SideLine {
     /// Keeps payloads that do not fit the sink in `store`, and diverts a pointer to them.
     #[cfg(feature = "s3")]
     pub fn overflow(mut self, store: crate::S3Store) -> Self {
-        self.channel.overflow = Some(Box::new(store));
+        self.sender.overflow = Some(Box::new(store));
         self
     }
 
@@ -124,7 +130,7 @@ impl SideLine {
         envelope: Envelope,
         deadline: Option<Instant>,
     ) -> Result<(), Error<AwsError>> {
-        Box::pin(self.channel.send(envelope, deadline)).await
+        Box::pin(self.sender.send(envelope, deadline)).await
     }
 }
 

@@ -1,12 +1,12 @@
 //! [`attach!`](crate::attach!): the SDK's hooks, which together put a guard inside a client.
 //!
-//! `expansion` installs them. `interceptor` lists them, in the order in which they run.
+//! `macros` installs them. `interceptor` lists them, in the order in which they run.
 
 mod attempt_timeout;
 mod body;
 mod call_state;
-pub mod expansion;
 mod interceptor;
+pub mod macros;
 pub(crate) mod options;
 mod resend;
 mod sdk_error;

@@ -11,13 +11,13 @@ use crate::guard::shared_breaker::Opening;
 use crate::guard::shared_budget::Member;
 use crate::policy::before;
 use crate::policy::breaker::{BLIP, Breaker, Change};
-use crate::policy::budget::RetryBudget;
 use crate::policy::cluster::Cluster;
 use crate::policy::congestion::Congestion;
 use crate::policy::latency::Latency;
 use crate::policy::limit::Limiter;
 use crate::policy::pace::Pacer;
 use crate::policy::quota::Quota;
+use crate::policy::retry_budget::RetryBudget;
 use crate::policy::stall::Progress;
 use crate::{BreakerState, Event, Limit, Rate, Stats};
 

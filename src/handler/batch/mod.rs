@@ -5,6 +5,7 @@
 
 mod builder;
 mod config;
+mod isolate;
 mod order;
 mod process;
 mod record;
@@ -15,7 +16,6 @@ mod service;
 mod source_queue;
 #[cfg(feature = "sqs")]
 mod sqs;
-mod work;
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,11 +24,11 @@ pub use builder::BatchBuilder;
 use config::Config;
 pub use config::Mapping;
 use futures_util::FutureExt;
+pub(super) use isolate::RecordError;
 use lambda_runtime::Error as BoxError;
 pub use record::{Record, Source};
 pub use reply::{BatchError, BatchReply};
 pub use service::BatchHandler;
-pub(super) use work::RecordError;
 
 /// Handles batches from SQS, Kinesis or DynamoDB Streams, one record at a time.
 ///

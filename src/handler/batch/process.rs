@@ -5,12 +5,12 @@ use lambda_runtime::{Context, LambdaEvent};
 use serde_json::Value;
 
 use super::config::{Config, Mapping};
+use super::isolate::RecordError;
 use super::order::Order;
 use super::reply::{BatchError, BatchReply};
 use super::route::RecordRouter;
 use super::schedule::run_all;
 use super::source_queue::FinishedBatch;
-use super::work::RecordError;
 use crate::handler::scoped::{cleanup_scope, scope_of};
 use crate::route::event_record::{Kind, group};
 

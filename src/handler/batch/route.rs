@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::config::Config;
-use super::work::RecordError;
+use super::isolate::RecordError;
 use crate::aws::lambda::hops;
 use crate::clock::now;
 use crate::route::anomaly_tracker::{AnomalyTracker, Start};

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::route::event_record::Kind;
-use crate::route::sequence::Sequence;
+use crate::route::sequence_number::Sequence;
 use crate::{AwsError, Error};
 
 /// A mapping's batch has no more records than this.

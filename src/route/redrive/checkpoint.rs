@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::route::sequence::Sequence;
+use crate::route::sequence_number::Sequence;
 use crate::sync::{Mutex, lock};
 
 const FORMAT: u32 = 1;

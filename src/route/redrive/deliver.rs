@@ -95,7 +95,7 @@ impl RedriveRun<'_> {
             is_first = true;
             self.send_back(envelope)
         };
-        match *self.seen.fate(envelope.id()).get_or_init(send_back).await {
+        match *self.dedup.fate(envelope.id()).get_or_init(send_back).await {
             Some(Fate::Done) if !is_first => Some(Fate::Duplicate),
             fate => fate,
         }

@@ -14,7 +14,7 @@ use super::run::RedriveRun;
 use super::source::{MAX_LEFT, Source};
 use crate::aws::arn::Resource;
 use crate::aws::own_call::{OwnCall, send};
-use crate::route::sequence::Sequence;
+use crate::route::sequence_number::Sequence;
 use crate::route::sink::kinesis::Stream;
 use crate::{AwsError, Error, Fate};
 

@@ -4,11 +4,11 @@ mod builder;
 #[cfg(feature = "kinesis")]
 pub(crate) mod checkpoint;
 mod config;
+mod dedup;
 mod deliver;
 #[cfg(feature = "kinesis")]
 mod kinesis;
 mod run;
-mod seen;
 mod source;
 #[cfg(feature = "sqs")]
 mod sqs;
@@ -20,9 +20,9 @@ use std::sync::Arc;
 
 pub use builder::RedriveBuilder;
 use config::Config;
+use dedup::DedupCache;
 use futures_util::future::{Either, select};
 use run::RedriveRun;
-use seen::Seen;
 use source::Source;
 
 use crate::{RedriveError, Summary};
@@ -59,12 +59,12 @@ struct Inner {
     source: Box<dyn Source>,
     config: Config,
     /// Those that are done are kept from run to run.
-    seen: Seen,
+    dedup: DedupCache,
 }
 
 impl Redrive {
     fn new(source: Box<dyn Source>, config: Config) -> Self {
-        Self(Arc::new(Inner { source, config, seen: Seen::new() }))
+        Self(Arc::new(Inner { source, config, dedup: DedupCache::new() }))
     }
 
     /// Goes through the side line once, trying each message once.
@@ -89,7 +89,7 @@ impl Redrive {
     /// Dropping the future loses nothing. An invoke that was under way may be repeated by the next
     /// run, and SQS messages that this one had seen stay hidden for up to 15 minutes.
     pub async fn run_until(&self, stop: impl Future) -> Result<Summary, RedriveError> {
-        let run = RedriveRun::new(&self.0.config, &self.0.seen);
+        let run = RedriveRun::new(&self.0.config, &self.0.dedup);
         if let Either::Left((_, reading)) = select(pin!(stop), self.0.source.read(&run)).await {
             run.stop();
             reading.await;

@@ -4,7 +4,7 @@ use tokio::sync::watch;
 use tokio::time::timeout_at;
 
 use super::config::Config;
-use super::seen::Seen;
+use super::dedup::DedupCache;
 use crate::clock::now;
 use crate::policy::quota::Quota;
 use crate::sync::{Mutex, lock};
@@ -12,7 +12,7 @@ use crate::{AwsError, Envelope, Error, Fate, RedriveError, Summary};
 
 pub(super) struct RedriveRun<'a> {
     pub config: &'a Config,
-    pub seen: &'a Seen,
+    pub dedup: &'a DedupCache,
     stopped: watch::Sender<bool>,
     state: Mutex<State>,
 }
@@ -25,12 +25,12 @@ struct State {
 }
 
 impl<'a> RedriveRun<'a> {
-    pub fn new(config: &'a Config, seen: &'a Seen) -> Self {
-        seen.keep_only_done();
+    pub fn new(config: &'a Config, dedup: &'a DedupCache) -> Self {
+        dedup.keep_only_done();
         let quota = config.rate.quota(now()).filter(|_| !config.dry_run);
         let state =
             Mutex::new(State { summary: Summary::default(), error: None, quota, invokes: 0 });
-        Self { config, seen, stopped: watch::Sender::new(false), state }
+        Self { config, dedup, stopped: watch::Sender::new(false), state }
     }
 
     pub fn is_stopped(&self) -> bool {

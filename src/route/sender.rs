@@ -26,13 +26,13 @@ impl<S: Sink> AnySink for S {
     }
 }
 
-pub(super) struct Channel {
+pub(super) struct EnvelopeSender {
     sink: Box<dyn AnySink>,
     max_size: usize,
     pub overflow: Option<Box<dyn ObjectStore>>,
 }
 
-impl Channel {
+impl EnvelopeSender {
     pub fn new(sink: impl Sink) -> Self {
         Self { max_size: sink.max_size().min(MAX_ENCODED), sink: Box::new(sink), overflow: None }
     }

@@ -16,9 +16,9 @@ const MAX_ID_LENGTH: usize = 256;
 /// The fate of an envelope, shared with its repeats. `None` if the run stopped first.
 type SharedFate = Arc<OnceCell<Option<Fate>>>;
 
-pub(super) struct Seen(Mutex<LruCache<String, SharedFate>>);
+pub(super) struct DedupCache(Mutex<LruCache<String, SharedFate>>);
 
-impl Seen {
+impl DedupCache {
     pub fn new() -> Self {
         Self(Mutex::new(LruCache::sparse(MAX_IDS)))
     }
