@@ -10,6 +10,7 @@ mod builder;
 mod call;
 pub(crate) mod call_state;
 mod capacity;
+mod debounce;
 mod effects;
 mod event;
 mod freeze;

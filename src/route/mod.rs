@@ -3,6 +3,8 @@
 pub(crate) mod anomaly_tracker;
 pub(crate) mod envelope;
 pub(crate) mod event_record;
+#[cfg(feature = "kinesis")]
+mod kinesis_stream;
 mod object_store;
 pub(crate) mod reader;
 #[cfg(all(feature = "lambda", any(feature = "sqs", feature = "kinesis")))]

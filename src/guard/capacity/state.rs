@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::Permit;
 use crate::clock::entropy;
-use crate::guard::effects::{Effects, Episode};
+use crate::guard::debounce::Debounce;
+use crate::guard::effects::Effects;
 use crate::guard::freeze::FreezeDetector;
 use crate::guard::settings::Values;
 use crate::guard::shared_breaker::Opening;
@@ -58,7 +59,7 @@ pub(in crate::guard) struct Capacity {
     /// Until an attempt has succeeded, one that is cut sooner than this is no fault of the target.
     pub(super) min_timeout_fault: Duration,
     pub(super) breaker_enabled: bool,
-    pub(super) throttling: Episode,
+    pub(super) throttling: Debounce,
     rng: fastrand::Rng,
     seeded: bool,
 }
@@ -90,7 +91,7 @@ impl Capacity {
             pauses: 0,
             min_timeout_fault: values.deadline.map_or(BLIP, |deadline| (deadline / 2).min(BLIP)),
             breaker_enabled: values.breaker,
-            throttling: Episode::default(),
+            throttling: Debounce::default(),
             rng: values.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
             seeded: values.seed.is_some(),
         }

@@ -9,7 +9,8 @@ use super::waiter::Waiter;
 use crate::Stats;
 use crate::error::Rejection;
 use crate::guard::capacity::{Capacity, Permit};
-use crate::guard::effects::{Effects, Episode};
+use crate::guard::debounce::Debounce;
+use crate::guard::effects::Effects;
 use crate::guard::settings::Values;
 use crate::guard::shared_budget::Member;
 
@@ -32,7 +33,7 @@ pub(in crate::guard) struct Gate {
     pub(super) measured: (Instant, usize),
     /// Until then, the calls of each priority that have deadlines are served newest first.
     pub(super) overloaded_until: [Instant; LANES],
-    pub(super) shedding: Episode,
+    pub(super) shedding: Debounce,
     /// The statistics as they were last published as metrics.
     published: Stats,
 }
@@ -51,7 +52,7 @@ impl Gate {
             dropped: None,
             measured: (now, 0),
             overloaded_until: [now; LANES],
-            shedding: Episode::default(),
+            shedding: Debounce::default(),
         }
     }
 

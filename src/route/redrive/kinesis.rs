@@ -14,8 +14,8 @@ use super::run::RedriveRun;
 use super::source::{MAX_LEFT, Source};
 use crate::aws::arn::Resource;
 use crate::aws::own_call::{OwnCall, send};
+use crate::route::kinesis_stream::KinesisStream;
 use crate::route::sequence_number::Sequence;
-use crate::route::sink::kinesis::Stream;
 use crate::{AwsError, Error, Fate};
 
 const PAGE: i32 = 1000;
@@ -24,7 +24,7 @@ const PAGE: i32 = 1000;
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
 pub(super) struct StreamSource {
-    stream: Stream,
+    stream: KinesisStream,
     name: String,
     checkpoint: Checkpoint,
 }
@@ -38,7 +38,7 @@ impl Source for StreamSource {
 impl StreamSource {
     pub fn new(client: &Client, stream: &str, checkpoint: Checkpoint) -> Self {
         let name = Resource::parse("Kinesis", stream).name.into();
-        Self { stream: Stream::new(client, stream), name, checkpoint }
+        Self { stream: KinesisStream::new(client, stream), name, checkpoint }
     }
 
     async fn read_all(&self, run: &RedriveRun<'_>) {

@@ -4,11 +4,11 @@ use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::primitives::Blob;
 use aws_sdk_kinesis::types::{PutRecordsRequestEntry, PutRecordsResultEntry};
 
-use crate::aws::arn::Arn;
 use crate::aws::batcher::{BatchApi, Batcher, Results};
-use crate::aws::client::{GuardedClient, guarded_client};
+use crate::aws::client::GuardedClient;
 use crate::aws::single_attempt::{Failure, SingleAttempt, send_once};
 use crate::aws::target::Lane;
+use crate::route::kinesis_stream::KinesisStream;
 use crate::{AwsError, Parcel, Sink, SinkError, Throttle, Verdict};
 
 const MIB: usize = 1024 * 1024;
@@ -23,20 +23,20 @@ const KEY_SIZE: usize = 36;
 /// the sink uses its guard and settings for the stream.
 #[derive(Clone, Debug)]
 pub struct KinesisSink {
-    batcher: Batcher<Stream>,
+    batcher: Batcher<KinesisStream>,
     max_record: usize,
 }
 
 impl KinesisSink {
     /// A sink for `stream`, which is a name or an ARN.
     pub fn new(client: &Client, stream: impl AsRef<str>) -> Self {
-        Self { batcher: Batcher::new(Stream::new(client, stream.as_ref())), max_record: MIB }
+        Self { batcher: Batcher::new(KinesisStream::new(client, stream.as_ref())), max_record: MIB }
     }
 
     /// The stream's `MaxRecordSizeInKiB`, if it has been raised from 1,024. At most 10,240 counts.
     #[must_use]
     pub fn max_record_kib(mut self, kib: usize) -> Self {
-        self.max_record = kib.saturating_mul(1024).clamp(MIB, Stream::MAX_BYTES);
+        self.max_record = kib.saturating_mul(1024).clamp(MIB, KinesisStream::MAX_BYTES);
         self
     }
 }
@@ -53,30 +53,7 @@ impl Sink for KinesisSink {
     }
 }
 
-/// A stream, named in whichever way the user named it.
-#[derive(Debug)]
-pub(crate) struct Stream {
-    pub client: GuardedClient<Client>,
-    pub name_or_arn: String,
-}
-
-impl Stream {
-    pub fn new(client: &Client, stream: &str) -> Self {
-        Self { client: guarded_client!("Kinesis", client), name_or_arn: stream.into() }
-    }
-
-    /// The `StreamName` of a request.
-    pub fn name(&self) -> Option<String> {
-        Arn::parse(&self.name_or_arn).is_none().then(|| self.name_or_arn.clone())
-    }
-
-    /// The `StreamARN` of a request.
-    pub fn arn(&self) -> Option<String> {
-        Arn::parse(&self.name_or_arn).map(|_| self.name_or_arn.clone())
-    }
-}
-
-impl BatchApi for Stream {
+impl BatchApi for KinesisStream {
     type Client = Client;
     type Entry = PutRecordsRequestEntry;
     type Output = ();
