@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::policy::MEMORY;
+use crate::policy::EVIDENCE_TTL;
 
 #[derive(Debug, Default)]
 pub(super) struct Debounce {
@@ -12,6 +12,6 @@ pub(super) struct Debounce {
 impl Debounce {
     /// Records an occurrence, and says whether it is the first after a quiet time.
     pub fn begins(&mut self, now: Instant) -> bool {
-        self.latest.replace(now).is_none_or(|latest| now - latest >= MEMORY)
+        self.latest.replace(now).is_none_or(|latest| now - latest >= EVIDENCE_TTL)
     }
 }

@@ -12,7 +12,7 @@ use std::time::Instant;
 use super::Priority;
 use super::settings_error::{SettingsError, require};
 use crate::policy::limit::Limiter;
-use crate::policy::trust::{Bypass, Response, Throttled};
+use crate::policy::trust::{Bypass, LimitAction, Throttled};
 use crate::sync::{Mutex, lock};
 
 /// Concurrency that several guards share, such as a region's Lambda quota. Clones are the same budget.
@@ -205,7 +205,7 @@ impl Member {
         throttled: &Throttled,
         is_costly: bool,
         now: Instant,
-    ) -> (Response, bool) {
+    ) -> (LimitAction, bool) {
         let pool = &mut *lock(&self.budget.0);
         let own = throttled.others + 1;
         if self.held.is_none() {
@@ -215,9 +215,8 @@ impl Member {
             pool.limiter.widen(own);
         }
         let others = pool.in_flight - 1;
-        let response =
-            pool.limiter.on_throttle(&Throttled { others, ..*throttled }, is_costly, now);
-        (response, others >= pool.limiter.slots())
+        let action = pool.limiter.on_throttle(&Throttled { others, ..*throttled }, is_costly, now);
+        (action, others >= pool.limiter.slots())
     }
 
     pub fn on_own_throttle(&mut self, wakers: &mut Vec<Waker>) {

@@ -6,11 +6,11 @@
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::outage::{Detector, Harm, Position, Thresholds};
-use super::{MEMORY, ROUND_TRIP, after, before, seconds};
+use super::outage::{AttemptError, Detector, Position, Thresholds};
+use super::{EVIDENCE_TTL, ROUND_TRIP, after, before, seconds};
 
 /// The longest blip, and the default cool-down. It is also how long calls wait for a probe.
-pub(crate) const BLIP: Duration = Duration::from_secs(1);
+pub(crate) const TRANSIENT_WINDOW: Duration = Duration::from_secs(1);
 
 /// So many lost connections in a row may be a stale pool, which only using them will empty.
 const LARGEST_POOL: u32 = 256;
@@ -57,7 +57,7 @@ pub(crate) struct Breaker {
     /// Set if the user has stated it or any threshold.
     cool_down: Option<Duration>,
     /// The longest that an attempt has taken to go wrong, in the present trouble.
-    slowest_harm: Duration,
+    slowest_error: Duration,
 }
 
 impl Breaker {
@@ -67,8 +67,8 @@ impl Breaker {
             generation: Generation::default(),
             lost_connections: 0,
             detector: Detector::new(thresholds),
-            cool_down: cool_down.or(thresholds.are_stated().then_some(BLIP)),
-            slowest_harm: Duration::ZERO,
+            cool_down: cool_down.or(thresholds.are_stated().then_some(TRANSIENT_WINDOW)),
+            slowest_error: Duration::ZERO,
         }
     }
 
@@ -87,14 +87,14 @@ impl Breaker {
     }
 
     /// When the next attempt may go, if not now.
-    pub fn shut_until(&self, now: Instant) -> Option<Instant> {
+    pub fn blocked_until(&self, now: Instant) -> Option<Instant> {
         let open = self.open.as_ref()?;
         (now < open.next_probe).then(|| open.next_probe.min(self.closes_at(open)))
     }
 
     /// When to come back, if a new call is to be refused rather than wait.
     pub fn refuses_until(&self, now: Instant) -> Option<Instant> {
-        self.shut_until(now).filter(|_| self.hold_until().is_some_and(|end| end <= now))
+        self.blocked_until(now).filter(|_| self.hold_until().is_some_and(|end| end <= now))
     }
 
     /// Until when calls may wait for a probe.
@@ -123,7 +123,7 @@ impl Breaker {
             open.probes = open.probes.saturating_add(self.cool_down.is_none().into());
             if open.pending.is_none() {
                 open.pending = Some(now);
-                open.hold_until = after(now, takes.max(BLIP));
+                open.hold_until = after(now, takes.max(TRANSIENT_WINDOW));
             }
         }
         self.generation
@@ -160,10 +160,10 @@ impl Breaker {
         None
     }
 
-    pub fn on_harm(
+    pub fn on_error(
         &mut self,
         attempt: Attempt,
-        harm: Harm,
+        error: AttemptError,
         later: u32,
         now: Instant,
         jitter: f64,
@@ -172,21 +172,21 @@ impl Breaker {
             return None;
         }
         let may_be_stale = self.cool_down.is_none() && self.lost_connections < LARGEST_POOL;
-        if harm == Harm::LostConnection && may_be_stale {
+        if error == AttemptError::LostConnection && may_be_stale {
             self.lost_connections += 1;
             self.on_no_evidence(attempt, now);
             return None;
         }
         let took = now - attempt.sent_at;
         let Some(open) = &mut self.open else {
-            self.slowest_harm = took.max(self.slowest_harm / 2);
-            let is_out = self.detector.on_harm(harm, attempt.position, later);
-            return if is_out { self.trip(now, jitter) } else { None };
+            self.slowest_error = took.max(self.slowest_error / 2);
+            let is_outage = self.detector.on_error(error, attempt.position, later);
+            return if is_outage { self.trip(now, jitter) } else { None };
         };
-        self.slowest_harm = self.slowest_harm.max(took);
+        self.slowest_error = self.slowest_error.max(took);
         open.pending.take_if(|sent_at| *sent_at <= attempt.sent_at);
-        if !open.is_refusing && attempt.sent_at - open.since < BLIP {
-            open.hold_until = open.hold_until.max(after(open.next_probe, BLIP));
+        if !open.is_refusing && attempt.sent_at - open.since < TRANSIENT_WINDOW {
+            open.hold_until = open.hold_until.max(after(open.next_probe, TRANSIENT_WINDOW));
             return None;
         }
         open.probes = open.probes.saturating_add(self.cool_down.is_some().into());
@@ -223,7 +223,7 @@ impl Breaker {
             is_refusing,
             next_probe: after(now, wait),
             probes: 0,
-            hold_until: if is_refusing { now } else { after(now, BLIP) },
+            hold_until: if is_refusing { now } else { after(now, TRANSIENT_WINDOW) },
             pending: None,
         });
         is_refusing.then_some(Change::Opened(wait))
@@ -233,8 +233,8 @@ impl Breaker {
     /// long call need not end first. With no probe, the outage becomes old news.
     fn closes_at(&self, open: &Open) -> Instant {
         match open.pending {
-            Some(sent_at) => after(sent_at, self.slowest_harm.max(ROUND_TRIP).saturating_mul(4)),
-            None => after(open.next_probe, MEMORY),
+            Some(sent_at) => after(sent_at, self.slowest_error.max(ROUND_TRIP).saturating_mul(4)),
+            None => after(open.next_probe, EVIDENCE_TTL),
         }
     }
 }
@@ -246,7 +246,8 @@ impl Breaker {
 fn interval(cool_down: Option<Duration>, probes: u32, jitter: f64) -> Duration {
     let longest = match cool_down {
         Some(base) => Backoff { base, cap: base.saturating_mul(4) }.ceiling(probes),
-        None => seconds(ROUND_TRIP.as_secs_f64() * 1.25f64.powf(probes.into())).min(5 * BLIP / 2),
+        None => seconds(ROUND_TRIP.as_secs_f64() * 1.25f64.powf(probes.into()))
+            .min(5 * TRANSIENT_WINDOW / 2),
     };
     longest.mul_f64(jitter.midpoint(1.0))
 }
@@ -277,7 +278,7 @@ mod tests {
 
         /// Waits until an attempt may go.
         fn send(&mut self) -> Attempt {
-            self.now = self.breaker.shut_until(self.now).unwrap_or(self.now);
+            self.now = self.breaker.blocked_until(self.now).unwrap_or(self.now);
             self.index += 1;
             self.breaker.on_send(Duration::ZERO, self.now);
             let position = Position { index: self.index, is_repeat: false };
@@ -285,10 +286,10 @@ mod tests {
         }
 
         fn fail(&mut self, attempt: Attempt) -> Option<Change> {
-            self.breaker.on_harm(attempt, Harm::Fault, 0, self.now, 1.0)
+            self.breaker.on_error(attempt, AttemptError::Fault, 0, self.now, 1.0)
         }
 
-        fn probe_in_vain(&mut self) -> Option<Change> {
+        fn fail_probe(&mut self) -> Option<Change> {
             let probe = self.send();
             self.fail(probe)
         }
@@ -298,19 +299,19 @@ mod tests {
     fn it_holds_calls_through_a_blip_and_then_refuses_them() {
         let mut rig = Rig::tripped(None);
         let begun = rig.now;
-        while rig.probe_in_vain().is_none() {
+        while rig.fail_probe().is_none() {
             assert_eq!(rig.breaker.refuses_until(rig.now), None);
         }
-        assert!((BLIP..BLIP * 3 / 2).contains(&(rig.now - begun)));
+        assert!((TRANSIENT_WINDOW..TRANSIENT_WINDOW * 3 / 2).contains(&(rig.now - begun)));
         assert!(rig.breaker.refuses_until(rig.now).is_some());
-        let last = (0..50).filter_map(|_| rig.probe_in_vain()).last();
+        let last = (0..50).filter_map(|_| rig.fail_probe()).last();
         assert_eq!(last, Some(Change::ProbeFailed(SECOND * 5 / 2)));
     }
 
     #[test]
     fn it_says_so_when_it_refuses_calls_because_probes_hang() {
         let mut rig = Rig::tripped(None);
-        rig.breaker.slowest_harm = 5 * SECOND;
+        rig.breaker.slowest_error = 5 * SECOND;
         while rig.breaker.refuses_until(rig.now).is_none() {
             assert_eq!(rig.breaker.on_time(rig.now), None);
             rig.send();
@@ -324,7 +325,7 @@ mod tests {
         let mut rig = Rig::tripped(Some(SECOND));
         assert_eq!(rig.breaker.refuses_until(rig.now), Some(rig.now + SECOND));
         for seconds in [2, 4, 4] {
-            assert_eq!(rig.probe_in_vain(), Some(Change::ProbeFailed(seconds * SECOND)));
+            assert_eq!(rig.fail_probe(), Some(Change::ProbeFailed(seconds * SECOND)));
         }
     }
 
@@ -334,7 +335,7 @@ mod tests {
         let stale = Attempt { generation: Generation::default(), ..rig.send() };
         assert_eq!((rig.breaker.on_success(stale), rig.fail(stale)), (None, None));
         rig.breaker.on_no_evidence(stale, rig.now);
-        assert!(rig.breaker.shut_until(rig.now).is_some());
+        assert!(rig.breaker.blocked_until(rig.now).is_some());
     }
 
     #[test]
@@ -352,10 +353,10 @@ mod tests {
     fn a_probe_that_shows_nothing_makes_way_and_a_freeze_counts_as_cooling_down() {
         let mut rig = Rig::tripped(Some(SECOND));
         rig.breaker.on_thaw(SECOND / 4);
-        assert_eq!(rig.breaker.shut_until(rig.now), Some(rig.now + SECOND * 3 / 4));
+        assert_eq!(rig.breaker.blocked_until(rig.now), Some(rig.now + SECOND * 3 / 4));
         let probe = rig.send();
         rig.breaker.on_no_evidence(probe, rig.now);
-        assert_eq!(rig.breaker.shut_until(rig.now), None);
+        assert_eq!(rig.breaker.blocked_until(rig.now), None);
     }
 
     #[test]

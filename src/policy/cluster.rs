@@ -24,8 +24,8 @@ impl Cluster {
             last: self.last.max(position),
             count: self.count + 1,
         };
-        let is_lost = grown.gaps().saturating_sub(later.into()) * gap_cost > grown.count;
-        *self = if self.is_empty() || is_lost {
+        let has_too_many_gaps = grown.gaps().saturating_sub(later.into()) * gap_cost > grown.count;
+        *self = if self.is_empty() || has_too_many_gaps {
             Self { first: position, last: position, count: 1 }
         } else {
             grown

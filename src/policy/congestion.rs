@@ -7,15 +7,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::MEMORY;
+use super::EVIDENCE_TTL;
 use super::latency::SAMPLES;
 
 /// The limit aims for quickest answers of this multiple of their usual time. Less would mistake
 /// chance for a queue, and could leave the target idle.
-const QUEUED: f64 = 3.0;
+const TARGET_SLOWDOWN: f64 = 3.0;
 
 /// A change by this factor between two rounds is more than chance.
-const CHANGE: f64 = 1.4;
+const NOISE_FACTOR: f64 = 1.4;
 
 /// One attempt that succeeded or timed out.
 #[derive(Clone, Copy, Debug)]
@@ -44,14 +44,14 @@ impl Round {
     const EMPTY: Self = Self { quickest: f64::INFINITY, load: 0.0 };
 
     /// Whether answers have slowed about as much as the load has grown.
-    fn has_kept_pace(self, earlier: Self) -> bool {
-        let expected = self.load / earlier.load / CHANGE.sqrt();
-        self.quickest / earlier.quickest >= expected.max(CHANGE.sqrt())
+    fn has_slowed_with_load(self, earlier: Self) -> bool {
+        let expected = self.load / earlier.load / NOISE_FACTOR.sqrt();
+        self.quickest / earlier.quickest >= expected.max(NOISE_FACTOR.sqrt())
     }
 
     /// Whether a success is too quick for the queue that this round seemed to show.
     fn is_refuted_by(self, took: f64, load: f64) -> bool {
-        load >= self.load && took * CHANGE.powi(2) < self.quickest * load / self.load
+        load >= self.load && took * NOISE_FACTOR.powi(2) < self.quickest * load / self.load
     }
 }
 
@@ -66,11 +66,11 @@ enum State {
         round: Round,
         slots: f64,
     },
-    Limited(Limit),
+    Limited(ActiveLimit),
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Limit {
+struct ActiveLimit {
     slots: f64,
     /// The round that set it.
     round: Round,
@@ -102,7 +102,7 @@ pub(crate) struct Congestion {
     has_slowed: bool,
     /// The quickest answer with no queue, and the load in the last round that had none.
     usual: Round,
-    judged_at: Instant,
+    last_round_at: Instant,
     state: State,
 }
 
@@ -116,7 +116,7 @@ impl Congestion {
             last_success: 0,
             has_slowed: false,
             usual: Round::EMPTY,
-            judged_at: now,
+            last_round_at: now,
             state: State::Clear,
         }
     }
@@ -125,7 +125,7 @@ impl Congestion {
     pub fn slots(&self) -> Option<u32> {
         match &self.state {
             State::Clear | State::Slow(_) => None,
-            State::Capped { slots, .. } | State::Limited(Limit { slots, .. }) => {
+            State::Capped { slots, .. } | State::Limited(ActiveLimit { slots, .. }) => {
                 Some((*slots as u32).saturating_add(1))
             }
         }
@@ -133,7 +133,7 @@ impl Congestion {
 
     /// Drops a limit that has not been tested for a long time.
     pub fn expire(&mut self, now: Instant) {
-        if now - self.judged_at > MEMORY {
+        if now - self.last_round_at > EVIDENCE_TTL {
             self.state = State::Clear;
         }
     }
@@ -146,7 +146,7 @@ impl Congestion {
         let refutes = |round: Round| !sample.timed_out && round.is_refuted_by(took, load);
         match self.state {
             State::Capped { round, slots }
-                if refutes(round) || f64::from(in_flight) < slots / CHANGE =>
+                if refutes(round) || f64::from(in_flight) < slots / NOISE_FACTOR =>
             {
                 self.state = State::Clear;
             }
@@ -159,7 +159,7 @@ impl Congestion {
             _ => {}
         }
         // The caller allowed it less than the usual time.
-        if sample.timed_out && took < CHANGE * self.usual.quickest {
+        if sample.timed_out && took < NOISE_FACTOR * self.usual.quickest {
             return;
         }
         if !sample.timed_out {
@@ -195,7 +195,7 @@ impl Congestion {
         self.samples = 0;
         self.update_usual(round, now);
         if self.timeouts_in_a_row < SAMPLES {
-            self.has_slowed = round.quickest >= CHANGE.powi(2) * self.usual.quickest;
+            self.has_slowed = round.quickest >= NOISE_FACTOR.powi(2) * self.usual.quickest;
         }
         let most_timeouts = if self.slots().is_some() { SAMPLES } else { 3 * SAMPLES };
         self.state = match self.state {
@@ -206,10 +206,11 @@ impl Congestion {
                 && in_flight >= SAMPLES
                 && self.timeouts_in_a_row >= most_timeouts =>
             {
-                let hopeless = Round { quickest: f64::INFINITY, load: round.load / CHANGE };
+                let all_timed_out =
+                    Round { quickest: f64::INFINITY, load: round.load / NOISE_FACTOR };
                 limited(
                     self.usual.load.max(SAMPLES.into()).min(round.load / 2.0),
-                    hopeless,
+                    all_timed_out,
                     Step::Started,
                     now,
                 )
@@ -219,41 +220,48 @@ impl Congestion {
                 State::Clear
             }
             _ if !is_in_order => State::Clear,
-            _ => self.watch(round, in_flight.into(), allowed, now),
+            _ => self.detect_queueing(round, in_flight.into(), allowed, now),
         };
     }
 
     /// The usual time falls quickly, and rises too slowly to follow a growing queue.
     fn update_usual(&mut self, round: Round, now: Instant) {
         if self.slots().is_none() {
-            self.usual.quickest *= 1.0 + (now - self.judged_at).div_duration_f64(MEMORY).min(1.0);
+            self.usual.quickest *=
+                1.0 + (now - self.last_round_at).div_duration_f64(EVIDENCE_TTL).min(1.0);
         }
-        self.judged_at = now;
+        self.last_round_at = now;
         if self.usual.quickest > round.quickest {
-            let from = self.usual.quickest.min(CHANGE * round.quickest);
+            let from = self.usual.quickest.min(NOISE_FACTOR * round.quickest);
             self.usual.quickest = from.midpoint(round.quickest);
         }
     }
 
     /// Looks for a queue while there is no limit.
-    fn watch(&mut self, round: Round, in_flight: f64, allowed: Option<f64>, now: Instant) -> State {
+    fn detect_queueing(
+        &mut self,
+        round: Round,
+        in_flight: f64,
+        allowed: Option<f64>,
+        now: Instant,
+    ) -> State {
         match self.state {
             State::Slow(earlier) if round.load < earlier.load => State::Slow(round),
-            State::Slow(earlier) if round.load < CHANGE * earlier.load => self.state,
-            State::Slow(earlier) if round.has_kept_pace(earlier) => {
+            State::Slow(earlier) if round.load < NOISE_FACTOR * earlier.load => self.state,
+            State::Slow(earlier) if round.has_slowed_with_load(earlier) => {
                 // A queue costs nothing while calls that are sent now will be done in good time.
                 let expected = round.quickest * in_flight / round.load;
                 match allowed {
-                    Some(allowed) if expected < allowed / QUEUED => State::Slow(round),
+                    Some(allowed) if expected < allowed / TARGET_SLOWDOWN => State::Slow(round),
                     _ => State::Capped { round, slots: in_flight },
                 }
             }
             State::Capped { round: earlier, slots }
-                if round.load < (CHANGE * earlier.load).min(slots - 1.0) =>
+                if round.load < (NOISE_FACTOR * earlier.load).min(slots - 1.0) =>
             {
                 self.state
             }
-            State::Capped { round: earlier, .. } if round.has_kept_pace(earlier) => limited(
+            State::Capped { round: earlier, .. } if round.has_slowed_with_load(earlier) => limited(
                 round.load * self.headroom(round, allowed).clamp(0.5, 1.0),
                 round,
                 Step::Started,
@@ -264,9 +272,15 @@ impl Congestion {
     }
 
     /// Moves the limit toward the aim, or ends it.
-    fn adjust(&mut self, limit: Limit, round: Round, allowed: Option<f64>, now: Instant) -> State {
+    fn adjust(
+        &mut self,
+        limit: ActiveLimit,
+        round: Round,
+        allowed: Option<f64>,
+        now: Instant,
+    ) -> State {
         let headroom = self.headroom(round, allowed);
-        if round.load < limit.slots / QUEUED {
+        if round.load < limit.slots / TARGET_SLOWDOWN {
             State::Clear
         } else if self.timeouts_in_a_row >= SAMPLES {
             // The target is still working off calls that have timed out.
@@ -276,9 +290,10 @@ impl Congestion {
                 Step::Adjusted,
                 now,
             )
-        } else if headroom * CHANGE >= 1.0 {
+        } else if headroom * NOISE_FACTOR >= 1.0 {
             limited(limit.slots * headroom.sqrt(), round, Step::Adjusted, now)
-        } else if limit.step == Step::Halved && round.quickest * CHANGE > limit.round.quickest {
+        } else if limit.step == Step::Halved && round.quickest * NOISE_FACTOR > limit.round.quickest
+        {
             self.usual.quickest = round.quickest;
             State::Clear
         } else {
@@ -290,12 +305,12 @@ impl Congestion {
     fn headroom(&self, round: Round, allowed: Option<f64>) -> f64 {
         let usual = self.usual.quickest;
         let aim = allowed.map_or(f64::INFINITY, |time| time / 2.0);
-        aim.clamp(CHANGE.powi(2) * usual, QUEUED * usual) / round.quickest
+        aim.clamp(NOISE_FACTOR.powi(2) * usual, TARGET_SLOWDOWN * usual) / round.quickest
     }
 }
 
 fn limited(slots: f64, round: Round, step: Step, now: Instant) -> State {
-    State::Limited(Limit { slots, round, since: now, step })
+    State::Limited(ActiveLimit { slots, round, since: now, step })
 }
 
 #[cfg(test)]

@@ -11,12 +11,14 @@
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::trust::{Bypass, CLUSTER, Fit, Response, SURPLUS, Throttled, Trust, tolerance};
-use super::{MEMORY, ROUND_TRIP, after, before};
+use super::trust::{
+    Bypass, CLUSTER_THRESHOLD, Fit, LimitAction, SURPLUS, Throttled, Trust, tolerance,
+};
+use super::{EVIDENCE_TTL, ROUND_TRIP, after, before};
 
 /// After a cut the limit holds still for a round of successes, or this long if they are slow to
 /// come, and less if calls have little time.
-const HOLD: Backoff = Backoff { base: Duration::from_secs(1), cap: MEMORY };
+const GROWTH_HOLD: Backoff = Backoff { base: Duration::from_secs(1), cap: EVIDENCE_TTL };
 
 /// Until the first cut, a success at the limit adds this many slots. Quick calls then reach a
 /// thousand in three round trips.
@@ -33,7 +35,7 @@ pub(crate) struct Limiter {
     /// When the next step may be taken. Unset until the slots first run out.
     step_at: Option<Instant>,
     /// How long a step is given to draw a throttle.
-    settle: Duration,
+    settling_time: Duration,
     /// Successes that would bring the next step forward.
     successes_due: u32,
     /// Where the last cut left the limit.
@@ -42,10 +44,10 @@ pub(crate) struct Limiter {
     failed_probes: u32,
     trust: Trust,
     /// Throttles since the last step, less the successes.
-    refusals: u32,
+    net_throttles: u32,
     started_at: Option<Instant>,
     /// How many of our calls the target runs when it is full.
-    wall: Option<u32>,
+    target_capacity: Option<u32>,
     /// Slots that successes have earned while the limit is in doubt.
     surplus: f64,
 }
@@ -60,14 +62,14 @@ impl Limiter {
             max,
             step: slots,
             step_at: None,
-            settle: ROUND_TRIP,
+            settling_time: ROUND_TRIP,
             successes_due: 0,
             ceiling: 0,
             failed_probes: 0,
             trust: Trust::new(),
-            refusals: 0,
+            net_throttles: 0,
             started_at: None,
-            wall: None,
+            target_capacity: None,
             surplus: 0.0,
         }
     }
@@ -95,7 +97,7 @@ impl Limiter {
 
     /// Whether the last few steps all found room.
     pub fn is_climbing(&self) -> bool {
-        self.slots < self.max && (self.is_ramping() || self.step > CLUSTER as u32)
+        self.slots < self.max && (self.is_ramping() || self.step > CLUSTER_THRESHOLD as u32)
     }
 
     /// Skips the first steps, unless a throttle has shown that there is no room for that.
@@ -119,7 +121,9 @@ impl Limiter {
 
     /// When to look again whether the limit may grow.
     pub fn next_step(&self, now: Instant) -> Option<Instant> {
-        self.step_at.filter(|_| self.slots < self.max).map(|at| at.max(after(now, self.settle)))
+        self.step_at
+            .filter(|_| self.slots < self.max)
+            .map(|at| at.max(after(now, self.settling_time)))
     }
 
     /// A call wants a slot and none is free. Grows if it is time, and says when it next might.
@@ -127,20 +131,20 @@ impl Limiter {
         if self.slots == self.max {
             return None;
         }
-        let due = *self.step_at.get_or_insert(after(now, self.settle));
+        let due = *self.step_at.get_or_insert(after(now, self.settling_time));
         if now >= due {
             // After a quiet time, one slow throttle of long ago must not set the pace.
-            if now - due > MEMORY {
-                self.settle = ROUND_TRIP;
+            if now - due > EVIDENCE_TTL {
+                self.settling_time = ROUND_TRIP;
             }
-            if self.step > CLUSTER as u32 {
+            if self.step > CLUSTER_THRESHOLD as u32 {
                 self.trust.on_outgrown();
             }
             self.widen(self.step);
             self.step = self.step.saturating_mul(2).min(self.slots);
-            self.step_at = Some(after(now, self.settle));
+            self.step_at = Some(after(now, self.settling_time));
             self.successes_due = 0;
-            self.refusals = 0;
+            self.net_throttles = 0;
         } else if self.surplus >= 1.0 {
             self.surplus -= 1.0;
             self.widen(1);
@@ -167,7 +171,7 @@ impl Limiter {
         if in_flight >= self.slots {
             if self.is_ramping() {
                 self.widen(SLOTS_PER_SUCCESS);
-                self.refusals = self.refusals.saturating_sub(1);
+                self.net_throttles = self.net_throttles.saturating_sub(1);
             } else if self.trust.is_doubted() {
                 self.surplus = self.surplus.min(1.0) + SURPLUS;
             }
@@ -184,66 +188,84 @@ impl Limiter {
         throttled: &Throttled,
         is_costly: bool,
         now: Instant,
-    ) -> Response {
-        let response = self.judge(throttled, is_costly, now);
-        if response != Response::Ignore {
-            self.cut(throttled, now);
+    ) -> LimitAction {
+        let action = self.assess_throttle(throttled, is_costly, now);
+        if action != LimitAction::Ignore {
+            self.decrease(throttled, now);
         }
-        response
+        action
     }
 
     /// A target that never throttles has failed an attempt, as a proxy does that sheds load with a
     /// bare 503. Most faults have other causes, so a limit in doubt does not slow even the queue.
     pub fn on_fault(&mut self, fault: &Throttled, is_costly: bool, now: Instant) {
-        if matches!(self.judge(fault, is_costly, now), Response::Start | Response::Confirm) {
-            self.cut(fault, now);
+        if matches!(
+            self.assess_throttle(fault, is_costly, now),
+            LimitAction::Start | LimitAction::Confirm
+        ) {
+            self.decrease(fault, now);
         }
     }
 
     /// Time passed that `now` does not show.
     pub fn on_thaw(&mut self, gap: Duration) {
-        self.step_at = self.step_at.map(|at| before(at, gap.min(MEMORY)));
+        self.step_at = self.step_at.map(|at| before(at, gap.min(EVIDENCE_TTL)));
     }
 
-    fn judge(&mut self, throttled: &Throttled, is_costly: bool, now: Instant) -> Response {
+    fn assess_throttle(
+        &mut self,
+        throttled: &Throttled,
+        is_costly: bool,
+        now: Instant,
+    ) -> LimitAction {
         let running = throttled.running();
         // Attempts that were sent together with the one that started the limit do not test it, and
         // may have reached the target in any order. The next throttle shows where the wall is.
         let is_stale = self.started_at.is_some_and(|at| throttled.sent_at <= at);
         let is_same_burst = is_stale || (self.trust.is_untested() && throttled.was_queued);
-        let fit = match self.wall {
+        let fit = match self.target_capacity {
             _ if is_same_burst && throttled.others > 0 => Fit::Agrees,
-            _ if running == 0 || is_costly => Fit::Hopeless,
-            Some(wall) if running.abs_diff(wall) > throttled.uncertainty() => Fit::Contradicts,
+            _ if running == 0 || is_costly => Fit::Unavoidable,
+            Some(target_capacity)
+                if running.abs_diff(target_capacity) > throttled.uncertainty() =>
+            {
+                Fit::Contradicts
+            }
             _ => Fit::Agrees,
         };
         // Where answers overtake each other, a cluster shows late, so a step that is refused whole counts as one.
-        self.refusals = self.refusals.saturating_add(throttled.was_queued.into());
-        let is_step_refused = self.is_ramping() && self.refusals > self.slots / 2 + CLUSTER as u32;
+        self.net_throttles = self.net_throttles.saturating_add(throttled.was_queued.into());
+        let is_step_refused =
+            self.is_ramping() && self.net_throttles > self.slots / 2 + CLUSTER_THRESHOLD as u32;
         let is_clustered = throttled.is_clustered || is_step_refused;
-        let response = self.trust.on_throttle(&Throttled { is_clustered, ..*throttled }, fit);
-        match response {
-            Response::Start => {
+        let action = self.trust.on_throttle(&Throttled { is_clustered, ..*throttled }, fit);
+        match action {
+            LimitAction::Start => {
                 self.started_at = Some(now);
-                self.wall = Some(running);
+                self.target_capacity = Some(running);
             }
-            Response::Confirm if is_stale => self.wall = None,
-            Response::Confirm if self.wall.is_none() => self.wall = Some(running),
-            Response::Confirm if self.step > 1 => self.trust.on_confirmed(),
-            Response::Ignore if self.is_ramping() => self.wait_for(throttled.round_trip),
+            LimitAction::Confirm if is_stale => self.target_capacity = None,
+            LimitAction::Confirm if self.target_capacity.is_none() => {
+                self.target_capacity = Some(running)
+            }
+            LimitAction::Confirm if self.step > 1 => self.trust.on_confirmed(),
+            LimitAction::Ignore if self.is_ramping() => {
+                self.extend_settling_time(throttled.round_trip)
+            }
             _ => {}
         }
-        response
+        action
     }
 
     /// Gives the present step of the ramp long enough for throttles that take this long.
-    fn wait_for(&mut self, round_trip: Duration) {
-        let settle = round_trip.saturating_mul(2).clamp(self.settle, HOLD.base);
-        self.step_at = self.step_at.map(|at| after(at, settle - self.settle));
-        self.settle = settle;
+    fn extend_settling_time(&mut self, round_trip: Duration) {
+        let settling_time =
+            round_trip.saturating_mul(2).clamp(self.settling_time, GROWTH_HOLD.base);
+        self.step_at = self.step_at.map(|at| after(at, settling_time - self.settling_time));
+        self.settling_time = settling_time;
     }
 
-    fn cut(&mut self, throttled: &Throttled, now: Instant) {
+    fn decrease(&mut self, throttled: &Throttled, now: Instant) {
         self.slots = self.slots.min(throttled.others).max(self.min);
         if self.step > 1 {
             let found_room = self.slots > self.ceiling.saturating_add(1);
@@ -251,12 +273,17 @@ impl Limiter {
         }
         self.ceiling = self.slots;
         self.step = 1;
-        self.settle = throttled.round_trip.saturating_mul(2).clamp(ROUND_TRIP, HOLD.base);
-        let base = throttled.allowed.map_or(HOLD.base, tolerance).clamp(self.settle, HOLD.base);
-        self.step_at = Some(after(now, Backoff { base, ..HOLD }.ceiling(self.failed_probes)));
+        self.settling_time =
+            throttled.round_trip.saturating_mul(2).clamp(ROUND_TRIP, GROWTH_HOLD.base);
+        let base = throttled
+            .allowed
+            .map_or(GROWTH_HOLD.base, tolerance)
+            .clamp(self.settling_time, GROWTH_HOLD.base);
+        self.step_at =
+            Some(after(now, Backoff { base, ..GROWTH_HOLD }.ceiling(self.failed_probes)));
         // After a failed probe it waits for two rounds.
         let round = self.slots.saturating_mul(self.failed_probes.clamp(1, 2));
-        self.successes_due = round.max(CLUSTER as u32 + 1);
+        self.successes_due = round.max(CLUSTER_THRESHOLD as u32 + 1);
     }
 }
 
@@ -349,11 +376,14 @@ mod tests {
             throttle(&mut limiter, 50, now);
             // The second throttle of a volley is no try.
             throttle(&mut limiter, 50, now);
-            assert_eq!(limiter.next_step(now), Some(now + HOLD.base));
+            assert_eq!(limiter.next_step(now), Some(now + GROWTH_HOLD.base));
             grow(&mut limiter, &mut now, 3);
             throttle(&mut limiter, others, now);
-            limiter.on_thaw(HOLD.base / 2);
-            assert_eq!(limiter.next_step(now), Some(now + HOLD.base * hold - HOLD.base / 2));
+            limiter.on_thaw(GROWTH_HOLD.base / 2);
+            assert_eq!(
+                limiter.next_step(now),
+                Some(now + GROWTH_HOLD.base * hold - GROWTH_HOLD.base / 2)
+            );
         }
     }
 

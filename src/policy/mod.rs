@@ -26,7 +26,7 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 pub(crate) const ROUND_TRIP: Duration = Duration::from_millis(30);
 
 /// What a guard learned this long ago is no longer news of the target.
-pub(crate) const MEMORY: Duration = Duration::from_secs(60);
+pub(crate) const EVIDENCE_TTL: Duration = Duration::from_secs(60);
 
 /// The moment `wait` after `now`, saturating.
 pub(crate) fn after(now: Instant, wait: Duration) -> Instant {

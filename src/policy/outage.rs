@@ -8,13 +8,13 @@ use super::cluster::Cluster;
 use super::latency::SAMPLES;
 
 /// The chance of a run that is taken for an outage, had the target been as usual.
-const UNLIKELY: f64 = 1e-4;
+const SIGNIFICANCE_LEVEL: f64 = 1e-4;
 
 /// The least share of faults that is taken to be usual. It makes the shortest run five calls.
-const LEAST_SHARE: f64 = 0.15;
+const MIN_FAULT_SHARE: f64 = 0.15;
 
 /// A run of this many calls is an outage whatever is usual, even if they failed on their input.
-const CALLS: u32 = 100;
+const LONGEST_RUN: u32 = 100;
 
 /// The thresholds that a user has stated. They count every attempt.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,7 +32,7 @@ impl Thresholds {
 
 /// What went wrong with an attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Harm {
+pub(crate) enum AttemptError {
     /// The target is at fault.
     Fault,
     /// The connection broke, which may be no more than a stale one from a pool.
@@ -57,7 +57,7 @@ pub(crate) struct Detector {
     /// The faults in that run, or in a row if thresholds are stated.
     faults: u32,
     /// The faults and failures in that run.
-    harms: u32,
+    errors: u32,
     /// The position of the latest call to be sent that has succeeded.
     last_success: u64,
     /// A moving average of faults.
@@ -75,7 +75,7 @@ impl Detector {
     pub fn on_success(&mut self, position: Position) {
         self.last_success = self.last_success.max(position.index);
         // A share this small is left as it is. It would sink into the subnormal numbers, which are slow.
-        if self.share < UNLIKELY && self.faults == 0 && self.run.is_empty() {
+        if self.share < SIGNIFICANCE_LEVEL && self.faults == 0 && self.run.is_empty() {
             return;
         }
         self.average(false, position);
@@ -86,27 +86,29 @@ impl Detector {
     }
 
     /// Says whether the breaker should open. `later` attempts were sent before this one ended.
-    pub fn on_harm(&mut self, harm: Harm, position: Position, later: u32) -> bool {
-        let is_fault = harm != Harm::Failure;
+    pub fn on_error(&mut self, error: AttemptError, position: Position, later: u32) -> bool {
+        let is_fault = error != AttemptError::Failure;
         let share_before = self.share;
         self.average(is_fault, position);
         // A call that was sent before one that has succeeded shows no outage. Timeouts come late.
-        let is_news = !position.is_repeat && position.index > self.last_success;
+        let is_evidence = !position.is_repeat && position.index > self.last_success;
         let mut run = 0;
-        if is_news {
+        if is_evidence {
             run = self.extend_run(position, later, share_before);
-            self.harms = self.harms.saturating_add(1);
+            self.errors = self.errors.saturating_add(1);
         }
-        let is_endless = run.min(self.harms) >= CALLS;
+        let is_longest_run = run.min(self.errors) >= LONGEST_RUN;
         if self.thresholds.are_stated() {
             let Thresholds { faults_in_a_row, ratio } = self.thresholds;
             self.faults = if is_fault { self.faults.saturating_add(1) } else { 0 };
             return faults_in_a_row.is_some_and(|most| self.faults >= most)
                 || ratio.is_some_and(|(most, _)| self.share >= most)
-                || (is_endless && !is_fault);
+                || (is_longest_run && !is_fault);
         }
-        self.faults = self.faults.saturating_add((is_fault && is_news).into());
-        is_endless || self.usual.max(LEAST_SHARE).powf(run.min(self.faults).into()) <= UNLIKELY
+        self.faults = self.faults.saturating_add((is_fault && is_evidence).into());
+        is_longest_run
+            || self.usual.max(MIN_FAULT_SHARE).powf(run.min(self.faults).into())
+                <= SIGNIFICANCE_LEVEL
     }
 
     /// An attempt failed in a way that is not to be counted. It leaves no gap in a run.
@@ -121,7 +123,7 @@ impl Detector {
         // Nine in ten must have gone wrong. The rest may be slow successes.
         let weight = self.run.add(position.index, 9, later);
         if self.run.len() == 1 {
-            self.harms = 0;
+            self.errors = 0;
             if !self.thresholds.are_stated() {
                 self.usual = share_before;
                 self.faults = 0;
@@ -132,7 +134,7 @@ impl Detector {
 
     /// The share of calls that met a fault before the present trouble, unless thresholds are stated.
     pub fn usual(&self) -> f64 {
-        self.usual.clamp(0.0, 1.0 - LEAST_SHARE)
+        self.usual.clamp(0.0, 1.0 - MIN_FAULT_SHARE)
     }
 
     /// The breaker has closed again. If it was for a real outage, that does not count as usual.
@@ -156,8 +158,8 @@ impl Detector {
 mod tests {
     use super::*;
 
-    const FAULT: Option<Harm> = Some(Harm::Fault);
-    const FAILURE: Option<Harm> = Some(Harm::Failure);
+    const FAULT: Option<AttemptError> = Some(AttemptError::Fault);
+    const FAILURE: Option<AttemptError> = Some(AttemptError::Failure);
 
     #[derive(Default)]
     struct Calls {
@@ -166,17 +168,17 @@ mod tests {
     }
 
     impl Calls {
-        fn opens(&mut self, harm: Option<Harm>) -> bool {
+        fn opens(&mut self, error: Option<AttemptError>) -> bool {
             self.index += 1;
             let position = Position { index: self.index, is_repeat: false };
-            if harm.is_none() {
+            if error.is_none() {
                 self.detector.on_success(position);
             }
-            harm.is_some_and(|harm| self.detector.on_harm(harm, position, 0))
+            error.is_some_and(|error| self.detector.on_error(error, position, 0))
         }
 
         /// Repeats `pattern` for up to 10,000 calls.
-        fn calls_to_open(&mut self, pattern: &[Option<Harm>]) -> Option<usize> {
+        fn calls_to_open(&mut self, pattern: &[Option<AttemptError>]) -> Option<usize> {
             (1..=10_000).find(|n| self.opens(pattern[(n - 1) % pattern.len()]))
         }
     }
@@ -188,7 +190,7 @@ mod tests {
         assert_eq!(Calls::default().calls_to_open(&[FAULT, FAULT, FAULT, FAULT, None]), None);
         let repeat = Position { index: 1, is_repeat: true };
         let mut detector = Detector::default();
-        assert!((0..1000).all(|_| !detector.on_harm(Harm::Fault, repeat, 0)));
+        assert!((0..1000).all(|_| !detector.on_error(AttemptError::Fault, repeat, 0)));
     }
 
     #[test]
@@ -211,6 +213,6 @@ mod tests {
     fn calls_in_flight_between_the_faults_may_yet_succeed() {
         let mut detector = Detector::default();
         let every_other = (1..1000).map(|n| Position { index: 2 * n, is_repeat: false });
-        assert!(every_other.into_iter().all(|at| !detector.on_harm(Harm::Fault, at, 500)));
+        assert!(every_other.into_iter().all(|at| !detector.on_error(AttemptError::Fault, at, 500)));
     }
 }

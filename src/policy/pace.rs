@@ -9,16 +9,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::trust::{Bypass, CLUSTER, Fit, Response, SURPLUS, Throttled, Trust};
+use super::trust::{Bypass, CLUSTER_THRESHOLD, Fit, LimitAction, SURPLUS, Throttled, Trust};
 use super::{ROUND_TRIP, after, before, seconds};
 
 /// The share of the measured rate at which the climb starts. It refills the bucket a little.
-const START: f64 = 0.9;
+const START_SHARE: f64 = 0.9;
 
-/// The climb multiplies the rate by `exp(CLIMB * age²)`, so it passes the measured rate after a
-/// second. It ends at `OLDEST`, by when it has grown 20,000-fold.
-const CLIMB: f64 = 0.1;
-const OLDEST: f64 = 10.0;
+/// The climb multiplies the rate by `exp(CLIMB_RATE * age²)`, so it passes the measured rate after a
+/// second. It ends at `MAX_AGE`, by when it has grown 20,000-fold.
+const CLIMB_RATE: f64 = 0.1;
+const MAX_AGE: f64 = 10.0;
 
 /// Services state their rates by the second. The meter covers the last one to two of these, and
 /// the pace is never below one call in each.
@@ -28,7 +28,7 @@ const WINDOW: Duration = Duration::from_secs(1);
 const SLACK: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
-struct Cut {
+struct Pace {
     at: Instant,
     /// Calls a second.
     rate: f64,
@@ -39,11 +39,11 @@ struct Cut {
     next_send: Instant,
 }
 
-impl Cut {
+impl Pace {
     fn rate_at(&self, now: Instant) -> Option<f64> {
         // A slow pace ages by its calls, so that it too makes a few between two throttles.
-        let age = (now - self.at).as_secs_f64() * (self.rate / CLUSTER as f64).min(1.0);
-        (age < OLDEST).then(|| self.rate * START * (CLIMB * age * age).exp())
+        let age = (now - self.at).as_secs_f64() * (self.rate / CLUSTER_THRESHOLD as f64).min(1.0);
+        (age < MAX_AGE).then(|| self.rate * START_SHARE * (CLIMB_RATE * age * age).exp())
     }
 }
 
@@ -55,28 +55,28 @@ pub(crate) struct Pacer {
     since: Instant,
     /// Two windows after `since`.
     full_at: Instant,
-    cut: Option<Cut>,
+    current: Option<Pace>,
     trust: Trust,
 }
 
 impl Pacer {
     pub fn new(now: Instant) -> Self {
         let full_at = after(now, 2 * WINDOW);
-        Self { accepted: 0.0, since: now, full_at, cut: None, trust: Trust::new() }
+        Self { accepted: 0.0, since: now, full_at, current: None, trust: Trust::new() }
     }
 
     pub fn is_pacing(&self) -> bool {
-        self.cut.is_some()
+        self.current.is_some()
     }
 
     /// Calls a second, while pacing.
     pub fn rate(&self, now: Instant) -> Option<f64> {
-        self.cut.as_ref()?.rate_at(now)
+        self.current.as_ref()?.rate_at(now)
     }
 
     /// When the next attempt may go, if not now.
-    pub fn shut_until(&self, bypass: Bypass, now: Instant) -> Option<Instant> {
-        let next_send = self.cut.as_ref()?.next_send;
+    pub fn blocked_until(&self, bypass: Bypass, now: Instant) -> Option<Instant> {
+        let next_send = self.current.as_ref()?.next_send;
         (now < next_send && !self.trust.allows(bypass)).then_some(next_send)
     }
 
@@ -94,7 +94,7 @@ impl Pacer {
     #[inline]
     pub fn on_send(&mut self, now: Instant) {
         if now > self.full_at {
-            self.forget(now);
+            self.slide_window(now);
         }
         self.accepted += 1.0;
         if self.is_pacing() {
@@ -103,11 +103,15 @@ impl Pacer {
     }
 
     /// An attempt was refused for its rate.
-    pub fn on_throttle(&mut self, throttled: &Throttled, now: Instant) -> Response {
-        if let Some(cut) = self.cut.as_mut().filter(|_| throttled.sent_at <= self.since) {
+    pub fn on_throttle(&mut self, throttled: &Throttled, now: Instant) -> LimitAction {
+        if let Some(current) = self.current.as_mut().filter(|_| throttled.sent_at <= self.since) {
             // The last measurement counted this attempt as accepted.
-            cut.rate = (cut.rate - cut.share_of_one).max(cut.floor);
-            return if self.trust.is_doubted() { Response::Ignore } else { Response::Confirm };
+            current.rate = (current.rate - current.share_of_one).max(current.floor);
+            return if self.trust.is_doubted() {
+                LimitAction::Ignore
+            } else {
+                LimitAction::Confirm
+            };
         }
         let can_measure = self.can_measure(throttled);
         self.accepted = (self.accepted - 1.0).max(0.0);
@@ -115,54 +119,56 @@ impl Pacer {
         let pace = self.rate(now).unwrap_or(f64::INFINITY);
         // Even the newest call would wait longer for its turn than for a refusal.
         let is_costly = throttled.allowed.is_some() && seconds(measured.rate.recip()) > ROUND_TRIP;
-        let is_too_slow = self.accepted * measured.share_of_one * WINDOW.as_secs_f64() < START;
-        let fit = match &self.cut {
-            _ if !can_measure || is_costly || is_too_slow => Fit::Hopeless,
-            Some(cut) if pace < cut.rate => Fit::Contradicts,
+        let is_too_slow =
+            self.accepted * measured.share_of_one * WINDOW.as_secs_f64() < START_SHARE;
+        let fit = match &self.current {
+            _ if !can_measure || is_costly || is_too_slow => Fit::Unavoidable,
+            Some(current) if pace < current.rate => Fit::Contradicts,
             _ => Fit::Agrees,
         };
-        let response = self.trust.on_throttle(throttled, fit);
+        let action = self.trust.on_throttle(throttled, fit);
         let eased = measured.rate * (1.0 + SURPLUS);
-        match response {
-            Response::Start | Response::Confirm => {
+        match action {
+            LimitAction::Start | LimitAction::Confirm => {
                 let mut ceiling = f64::INFINITY;
-                if response == Response::Confirm {
+                if action == LimitAction::Confirm {
                     ceiling = pace;
                     self.trust.on_confirmed();
                 }
-                self.cut = Some(Cut { rate: measured.rate.min(ceiling), ..measured });
+                self.current = Some(Pace { rate: measured.rate.min(ceiling), ..measured });
                 self.count_from(now, 0.0);
             }
-            Response::Ease if can_measure && eased < pace => {
-                self.cut = Some(Cut { rate: eased / START, share_of_one: 0.0, ..measured });
+            LimitAction::Ease if can_measure && eased < pace => {
+                self.current =
+                    Some(Pace { rate: eased / START_SHARE, share_of_one: 0.0, ..measured });
             }
-            Response::Ease | Response::Ignore => {}
+            LimitAction::Ease | LimitAction::Ignore => {}
         }
-        response
+        action
     }
 
     /// A cut to the rate that the target has accepted.
-    fn measure(&self, now: Instant) -> Cut {
+    fn measure(&self, now: Instant) -> Pace {
         let elapsed = now - self.since;
         // At first the bucket may have been full, and it is taken to hold a window's worth.
         let span = elapsed.max(if self.is_pacing() { SLACK } else { WINDOW });
         let share_of_one = span.as_secs_f64().recip();
         let slowest = WINDOW.as_secs_f64().recip();
-        let floor = self.cut.as_ref().map_or(0.0, |cut| cut.rate / 2.0).max(slowest);
+        let floor = self.current.as_ref().map_or(0.0, |current| current.rate / 2.0).max(slowest);
         let rate = (self.accepted * share_of_one).max(floor);
-        Cut { at: now, rate, share_of_one, floor, next_send: after(now, seconds(rate.recip())) }
+        Pace { at: now, rate, share_of_one, floor, next_send: after(now, seconds(rate.recip())) }
     }
 
     /// Time passed that `now` does not show.
     pub fn on_thaw(&mut self, gap: Duration) {
-        if let Some(cut) = &mut self.cut {
-            cut.at = before(cut.at, gap);
-            cut.next_send = before(cut.next_send, gap);
+        if let Some(current) = &mut self.current {
+            current.at = before(current.at, gap);
+            current.next_send = before(current.next_send, gap);
         }
     }
 
     /// Keeps one window's worth of the count.
-    fn forget(&mut self, now: Instant) {
+    fn slide_window(&mut self, now: Instant) {
         let last_window = self.accepted * WINDOW.div_duration_f64(now - self.since);
         self.count_from(before(now, WINDOW), last_window);
     }
@@ -174,16 +180,17 @@ impl Pacer {
     }
 
     fn space_out(&mut self, now: Instant) {
-        let Some(cut) = &mut self.cut else { return };
-        match cut.rate_at(now) {
+        let Some(current) = &mut self.current else { return };
+        match current.rate_at(now) {
             Some(rate) => {
                 // Attempts that pass the pace use up the queue's turns, but run up no long debt.
                 let interval = seconds(rate.recip());
-                let latest = after(now, interval.saturating_mul(CLUSTER as u32));
-                cut.next_send = after(cut.next_send.max(before(now, SLACK)), interval).min(latest);
+                let latest = after(now, interval.saturating_mul(CLUSTER_THRESHOLD as u32));
+                current.next_send =
+                    after(current.next_send.max(before(now, SLACK)), interval).min(latest);
             }
             None => {
-                self.cut = None;
+                self.current = None;
                 self.trust.on_outgrown();
             }
         }
@@ -204,7 +211,7 @@ mod tests {
         let mut pacer = Pacer::new(start);
         let now = start + SLACK;
         (0..sent).for_each(|_| pacer.on_send(start));
-        assert_eq!((pacer.rate(start), pacer.shut_until(Bypass::None, start)), (None, None));
+        assert_eq!((pacer.rate(start), pacer.blocked_until(Bypass::None, start)), (None, None));
         (0..refused).for_each(|_| throttle(&mut pacer, start, now));
         (pacer, now)
     }
@@ -212,7 +219,7 @@ mod tests {
     #[test]
     fn a_volley_of_throttles_is_one_measurement() {
         let (pacer, now) = throttled(300, 200);
-        assert_eq!(pacer.rate(now), Some(100.0 * START));
+        assert_eq!(pacer.rate(now), Some(100.0 * START_SHARE));
     }
 
     #[test]
@@ -230,14 +237,14 @@ mod tests {
             pacer.on_send(now);
             throttle(&mut pacer, now, now + SLACK);
         }
-        assert!(pacer.rate(now + SLACK).is_none_or(|rate| rate >= 100.0 * START));
+        assert!(pacer.rate(now + SLACK).is_none_or(|rate| rate >= 100.0 * START_SHARE));
     }
 
     #[test]
     fn a_freeze_counts_as_time_without_throttles() {
         let (mut pacer, now) = throttled(101, 1);
         pacer.on_thaw(Duration::from_secs(10));
-        assert_eq!((pacer.rate(now), pacer.shut_until(Bypass::None, now)), (None, None));
+        assert_eq!((pacer.rate(now), pacer.blocked_until(Bypass::None, now)), (None, None));
     }
 
     #[test]
@@ -245,11 +252,11 @@ mod tests {
         let (mut pacer, now) = throttled(101, 1);
         let first = now + Duration::from_millis(10);
         assert_eq!(
-            (pacer.shut_until(Bypass::None, now), pacer.shut_until(Bypass::None, first)),
+            (pacer.blocked_until(Bypass::None, now), pacer.blocked_until(Bypass::None, first)),
             (Some(first), None)
         );
         pacer.on_send(first);
-        assert_eq!((pacer.shut_until(Bypass::None, first).unwrap() - first).as_millis(), 11);
+        assert_eq!((pacer.blocked_until(Bypass::None, first).unwrap() - first).as_millis(), 11);
         assert!(pacer.is_pacing());
         pacer.on_send(now + 10 * WINDOW);
         assert!(!pacer.is_pacing());
@@ -261,7 +268,7 @@ mod tests {
             let (mut pacer, now) = throttled(101, 1);
             (0..=accepted).for_each(|_| pacer.on_send(now + SLACK));
             throttle(&mut pacer, now + SLACK, now + 2 * WINDOW);
-            assert_eq!(pacer.rate(now + 2 * WINDOW), Some(rate * START));
+            assert_eq!(pacer.rate(now + 2 * WINDOW), Some(rate * START_SHARE));
         }
     }
 
@@ -273,14 +280,17 @@ mod tests {
         (0..1000).for_each(|_| pacer.on_send(start));
         (0..51).for_each(|_| pacer.on_send(now));
         throttle(&mut pacer, now, now);
-        assert_eq!(pacer.rate(now), Some(150.0 * START));
+        assert_eq!(pacer.rate(now), Some(150.0 * START_SHARE));
     }
 
     #[test]
     fn a_slow_pace_ages_by_its_calls() {
         let now = Instant::now();
-        let cut = Cut { at: now, rate: 2.0, share_of_one: 1.0, floor: 1.0, next_send: now };
-        assert_eq!([19, 20].map(|age| cut.rate_at(now + age * WINDOW).is_some()), [true, false]);
+        let current = Pace { at: now, rate: 2.0, share_of_one: 1.0, floor: 1.0, next_send: now };
+        assert_eq!(
+            [19, 20].map(|age| current.rate_at(now + age * WINDOW).is_some()),
+            [true, false]
+        );
     }
 
     #[test]
@@ -288,9 +298,9 @@ mod tests {
         let (mut pacer, now) = throttled(101, 1);
         let soon = now + WINDOW / 10;
         (0..9).for_each(|_| pacer.on_send(soon));
-        assert!(pacer.shut_until(Bypass::Doubted, soon).is_some());
+        assert!(pacer.blocked_until(Bypass::Doubted, soon).is_some());
         throttle(&mut pacer, soon, soon);
-        assert_eq!(pacer.shut_until(Bypass::Doubted, soon), None);
-        assert!(pacer.shut_until(Bypass::None, soon).is_some());
+        assert_eq!(pacer.blocked_until(Bypass::Doubted, soon), None);
+        assert!(pacer.blocked_until(Bypass::None, soon).is_some());
     }
 }

@@ -8,13 +8,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::{MEMORY, after, before};
+use super::{EVIDENCE_TTL, after, before};
 
 /// An attempt in flight counts as progress for this long, which no Lambda function exceeds.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(1800);
 
 /// Throttles that are further apart are not one streak. A waiting call tries well within this time.
-const LONGEST_GAP: Duration = Duration::from_secs(MEMORY.as_secs() / 4);
+const LONGEST_GAP: Duration = Duration::from_secs(EVIDENCE_TTL.as_secs() / 4);
 
 /// Throttles in a row, during which the target has accepted nothing.
 #[derive(Clone, Copy, Debug)]

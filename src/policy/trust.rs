@@ -6,11 +6,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::MEMORY;
+use super::EVIDENCE_TTL;
 
 /// How far throttled attempts must outnumber the others around them before a limit starts.
 /// If a tenth are throttled at random, chance gets there about once in 10,000 attempts.
-pub(crate) const CLUSTER: u64 = 4;
+pub(crate) const CLUSTER_THRESHOLD: u64 = 4;
 
 /// The most throttles for which a contradicted limit stays in doubt. Each trial of a false limit
 /// delays a few calls, and each throttle in doubt of a true one wastes a request.
@@ -22,11 +22,11 @@ pub(crate) const SURPLUS: f64 = 0.4;
 
 /// A call gives one part in so many of its time to a limit that is not proven.
 /// The ramp of a first burst fits into that part of 3 s.
-const PARTS: u32 = 20;
+const TOLERANCE_DIVISOR: u32 = 20;
 
 /// How long a call that is `allowed` so much time waits for a limit that is not proven.
 pub(crate) fn tolerance(allowed: Duration) -> Duration {
-    allowed / PARTS
+    allowed / TOLERANCE_DIVISOR
 }
 
 /// One throttled attempt.
@@ -42,7 +42,7 @@ pub(crate) struct Throttled {
     pub others: u32,
     /// The attempts that were sent after it, before the answer came.
     pub later: u32,
-    /// Whether it completed a [`CLUSTER`].
+    /// Whether it completed a [`CLUSTER_THRESHOLD`].
     pub is_clustered: bool,
     /// Whether it had waited for the limits, and so was a test of them.
     pub was_queued: bool,
@@ -70,12 +70,12 @@ pub(crate) enum Fit {
     /// It came where the limit said that there was room.
     Contradicts,
     /// No limit of ours could have helped.
-    Hopeless,
+    Unavoidable,
 }
 
 /// What a limit does about a throttle.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Response {
+pub(crate) enum LimitAction {
     /// Nothing. The call backs off alone.
     Ignore,
     /// It slows the queue, and new calls still pass.
@@ -138,7 +138,8 @@ impl Trust {
 
     /// Forgets doubts that no throttle has renewed for a long time. Says whether it has.
     pub fn expire(&mut self, now: Instant) -> bool {
-        let is_old = self.is_doubted() && self.throttled_at.is_some_and(|at| now - at > MEMORY);
+        let is_old =
+            self.is_doubted() && self.throttled_at.is_some_and(|at| now - at > EVIDENCE_TTL);
         if is_old {
             *self = Self::new();
         }
@@ -148,7 +149,7 @@ impl Trust {
     /// Sending below the limit drew no throttle, and trying above it drew one.
     pub fn on_confirmed(&mut self) {
         self.state = State::Trusted { is_proven: true };
-        self.doubt -= self.doubt.div_ceil(CLUSTER as u32);
+        self.doubt -= self.doubt.div_ceil(CLUSTER_THRESHOLD as u32);
     }
 
     /// The target has shown far more room than the limit allowed for.
@@ -158,28 +159,28 @@ impl Trust {
         }
     }
 
-    pub fn on_throttle(&mut self, throttled: &Throttled, fit: Fit) -> Response {
+    pub fn on_throttle(&mut self, throttled: &Throttled, fit: Fit) -> LimitAction {
         self.expire(throttled.sent_at);
         self.throttled_at = Some(throttled.sent_at);
         let is_signal = throttled.is_clustered || (throttled.was_queued && !self.is_untested());
         let is_on_trial = match self.state {
-            State::Trusted { .. } if fit == Fit::Agrees => return Response::Confirm,
+            State::Trusted { .. } if fit == Fit::Agrees => return LimitAction::Confirm,
             State::Doubted(left @ 1..) => {
                 self.state = State::Doubted(left - 1);
                 false
             }
             State::Trusted { .. } => true,
-            State::Untested | State::Doubted(0) if is_signal && fit != Fit::Hopeless => {
+            State::Untested | State::Doubted(0) if is_signal && fit != Fit::Unavoidable => {
                 self.state = State::Trusted { is_proven: false };
-                return Response::Start;
+                return LimitAction::Start;
             }
             State::Untested | State::Doubted(0) => is_signal,
         };
         if is_on_trial {
-            self.doubt = (self.doubt * 4).clamp(CLUSTER as u32, LONGEST_DOUBT);
+            self.doubt = (self.doubt * 4).clamp(CLUSTER_THRESHOLD as u32, LONGEST_DOUBT);
             self.state = State::Doubted(self.doubt);
         }
-        if is_signal { Response::Ease } else { Response::Ignore }
+        if is_signal { LimitAction::Ease } else { LimitAction::Ignore }
     }
 }
 
@@ -203,7 +204,7 @@ mod tests {
         }
     }
 
-    fn throttle(trust: &mut Trust, fit: Fit) -> Response {
+    fn throttle(trust: &mut Trust, fit: Fit) -> LimitAction {
         trust.on_throttle(&Throttled::clustered(9, Instant::now()), fit)
     }
 
@@ -211,21 +212,21 @@ mod tests {
     fn doubt(trust: &mut Trust) -> usize {
         throttle(trust, Fit::Contradicts);
         assert!(trust.allows(Bypass::Doubted) && !trust.allows(Bypass::None));
-        (0..).take_while(|_| throttle(trust, Fit::Agrees) != Response::Start).count()
+        (0..).take_while(|_| throttle(trust, Fit::Agrees) != LimitAction::Start).count()
     }
 
     #[test]
     fn scattered_throttles_start_no_limit() {
         let mut trust = Trust::new();
         let alone = Throttled { is_clustered: false, ..Throttled::clustered(9, Instant::now()) };
-        assert!((0..1000).all(|_| trust.on_throttle(&alone, Fit::Agrees) == Response::Ignore));
+        assert!((0..1000).all(|_| trust.on_throttle(&alone, Fit::Agrees) == LimitAction::Ignore));
         assert!(trust.allows(Bypass::Unproven) && !trust.allows(Bypass::Doubted));
     }
 
     #[test]
     fn each_contradiction_puts_the_next_trial_further_off_until_the_limit_is_borne_out() {
         let mut trust = Trust::new();
-        assert_eq!(throttle(&mut trust, Fit::Agrees), Response::Start);
+        assert_eq!(throttle(&mut trust, Fit::Agrees), LimitAction::Start);
         assert!(trust.allows(Bypass::Unproven) && !trust.allows(Bypass::Doubted));
         assert_eq!([(); 7].map(|()| doubt(&mut trust)), [4, 16, 64, 256, 1024, 4096, 4096]);
         (0..30).for_each(|_| trust.on_confirmed());
@@ -236,7 +237,7 @@ mod tests {
     #[test]
     fn a_limit_that_cannot_help_is_never_trusted() {
         let mut trust = Trust::new();
-        assert!((0..1000).all(|_| throttle(&mut trust, Fit::Hopeless) == Response::Ease));
+        assert!((0..1000).all(|_| throttle(&mut trust, Fit::Unavoidable) == LimitAction::Ease));
         assert!(trust.is_doubted());
     }
 }

@@ -64,7 +64,7 @@ impl Capacity {
     fn check_timing(&mut self, bypass: Bypass, now: Instant) -> Result<(), NoRoom> {
         if !self.breaker.is_closed() {
             self.expire_breaker(now);
-            if let Some(until) = self.breaker.shut_until(now) {
+            if let Some(until) = self.breaker.blocked_until(now) {
                 return Err(Some(until));
             }
         }
@@ -74,7 +74,7 @@ impl Capacity {
         {
             return Err(Some(until));
         }
-        match self.pacer.shut_until(bypass, now) {
+        match self.pacer.blocked_until(bypass, now) {
             Some(until) => Err(Some(until)),
             None => Ok(()),
         }

@@ -6,7 +6,7 @@ use super::{Capacity, Feedback, Outcome, Permit};
 use crate::guard::verdict::Class;
 use crate::policy::breaker::Change;
 use crate::policy::congestion::Sample;
-use crate::policy::outage::Harm;
+use crate::policy::outage::AttemptError;
 
 impl Capacity {
     /// Learns from a success that still counts as in flight.
@@ -43,14 +43,14 @@ impl Capacity {
             Outcome::Error(Class::Throttled(by)) => {
                 feedback.is_explained = self.on_throttle(permit, by, now);
             }
-            Outcome::Error(Class::LostConnection) => harm = Some(Harm::LostConnection),
+            Outcome::Error(Class::LostConnection) => harm = Some(AttemptError::LostConnection),
             Outcome::Error(Class::NotRun | Class::MayHaveRun) => {
                 self.look_for_shedding(permit, now);
-                harm = Some(Harm::Fault);
+                harm = Some(AttemptError::Fault);
             }
             Outcome::Error(Class::Failed) => {
                 self.on_finished(self.in_flight, now);
-                harm = Some(Harm::Failure);
+                harm = Some(AttemptError::Failure);
             }
             // A workload may be all misses, so a rejection has to count as a sign of health.
             Outcome::Error(Class::Permanent) => self.on_health(permit, Some(now)),
@@ -63,7 +63,7 @@ impl Capacity {
             }
             Outcome::PastDeadline | Outcome::TimedOut => {
                 self.on_timed(permit, self.in_flight, true, now);
-                harm = Some(Harm::Fault);
+                harm = Some(AttemptError::Fault);
             }
             Outcome::Excused => {
                 self.breaker.on_excused(permit.attempt(), self.sent_after(permit), now);
@@ -118,10 +118,10 @@ impl Capacity {
     }
 
     /// If it was a probe and the breaker refuses calls, returns for how long.
-    fn on_harm(&mut self, permit: &Permit, harm: Harm, now: Instant) -> Option<Duration> {
+    fn on_harm(&mut self, permit: &Permit, harm: AttemptError, now: Instant) -> Option<Duration> {
         match harm {
-            Harm::Fault | Harm::LostConnection => self.stats.faults += 1,
-            Harm::Failure => self.stats.failures += 1,
+            AttemptError::Fault | AttemptError::LostConnection => self.stats.faults += 1,
+            AttemptError::Failure => self.stats.failures += 1,
         }
         self.on_answer(Some(now));
         if !self.breaker_enabled {
@@ -131,7 +131,7 @@ impl Capacity {
         let was_probe = !self.breaker.is_closed();
         let later = self.sent_after(permit);
         let jitter = self.jitter();
-        let change = self.breaker.on_harm(permit.attempt(), harm, later, now, jitter)?;
+        let change = self.breaker.on_error(permit.attempt(), harm, later, now, jitter)?;
         self.report_breaker(change);
         match change {
             Change::Opened(wait) | Change::ProbeFailed(wait) => was_probe.then_some(wait),

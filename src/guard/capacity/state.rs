@@ -11,7 +11,7 @@ use crate::guard::settings::Values;
 use crate::guard::shared_breaker::Opening;
 use crate::guard::shared_budget::Member;
 use crate::policy::before;
-use crate::policy::breaker::{BLIP, Breaker, Change};
+use crate::policy::breaker::{Breaker, Change, TRANSIENT_WINDOW};
 use crate::policy::cluster::Cluster;
 use crate::policy::congestion::Congestion;
 use crate::policy::latency::Latency;
@@ -89,7 +89,9 @@ impl Capacity {
             quota: values.rate.and_then(|rate| rate.quota(now)),
             paused_until: None,
             pauses: 0,
-            min_timeout_fault: values.deadline.map_or(BLIP, |deadline| (deadline / 2).min(BLIP)),
+            min_timeout_fault: values
+                .deadline
+                .map_or(TRANSIENT_WINDOW, |deadline| (deadline / 2).min(TRANSIENT_WINDOW)),
             breaker_enabled: values.breaker,
             throttling: Debounce::default(),
             rng: values.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),

@@ -7,7 +7,7 @@ use crate::policy::after;
 use crate::policy::backoff::Backoff;
 use crate::policy::cluster::Cluster;
 use crate::policy::outage::Position;
-use crate::policy::trust::{CLUSTER, Response, Throttled};
+use crate::policy::trust::{CLUSTER_THRESHOLD, LimitAction, Throttled};
 use crate::{Event, Throttle};
 
 /// How long the queue stands still after a throttle that no limit can absorb.
@@ -32,14 +32,14 @@ impl Capacity {
         }
         let throttled = self.describe_throttle(permit, now);
         self.progress.on_throttle(throttled.running(), now);
-        let (response, is_absorbed) = self.lower_limit(&throttled, by, now);
+        let (action, is_absorbed) = self.lower_limit(&throttled, by, now);
         // Left alone, the next call in line would take the free slot and be throttled in turn.
-        if response != Response::Ignore && !is_absorbed && self.paused_until.is_none() {
+        if action != LimitAction::Ignore && !is_absorbed && self.paused_until.is_none() {
             let jitter = self.jitter();
             self.paused_until = Some(after(now, PAUSE.delay(self.pauses, jitter)));
             self.pauses = self.pauses.saturating_add(1);
         }
-        matches!(response, Response::Start | Response::Confirm)
+        matches!(action, LimitAction::Start | LimitAction::Confirm)
     }
 
     /// A target that never throttles may be refusing calls above some number with faults.
@@ -65,7 +65,7 @@ impl Capacity {
         let others = self.in_flight - 1;
         let later = self.sent_after(permit);
         let Position { index, is_repeat } = permit.position;
-        let is_clustered = !is_repeat && self.throttles.add(index, 1, later) >= CLUSTER;
+        let is_clustered = !is_repeat && self.throttles.add(index, 1, later) >= CLUSTER_THRESHOLD;
         if is_clustered {
             self.throttles = Cluster::default();
         }
@@ -88,7 +88,7 @@ impl Capacity {
         throttled: &Throttled,
         by: Throttle,
         now: Instant,
-    ) -> (Response, bool) {
+    ) -> (LimitAction, bool) {
         let is_costly = self.is_costly(throttled, now);
         match (by, &mut self.parent) {
             (Throttle::Rate, _) => return self.lower_pace(throttled, now),
@@ -98,22 +98,22 @@ impl Capacity {
             (_, Some(parent)) => parent.on_own_throttle(&mut self.effects.wakers),
             (_, None) => {}
         }
-        let response = self.limiter.on_throttle(throttled, is_costly, now);
-        (response, throttled.others >= self.limiter.slots())
+        let action = self.limiter.on_throttle(throttled, is_costly, now);
+        (action, throttled.others >= self.limiter.slots())
     }
 
-    fn lower_pace(&mut self, throttled: &Throttled, now: Instant) -> (Response, bool) {
+    fn lower_pace(&mut self, throttled: &Throttled, now: Instant) -> (LimitAction, bool) {
         let can_measure = self.pacer.can_measure(throttled);
         let before = self.pacer.rate(now);
-        let response = self.pacer.on_throttle(throttled, now);
+        let action = self.pacer.on_throttle(throttled, now);
         let changed = self.pacer.rate(now).filter(|rate| Some(*rate) != before);
         self.effects.events.extend(changed.map(Event::RateChanged));
-        if can_measure || response == Response::Ignore {
-            return (response, true);
+        if can_measure || action == LimitAction::Ignore {
+            return (action, true);
         }
         // A target that accepts nothing has no rate. The queue tries it one call at a time.
         let none_running = Throttled { later: throttled.others, is_clustered: true, ..*throttled };
         self.limiter.on_throttle(&none_running, false, now);
-        (response, throttled.others >= self.limiter.slots())
+        (action, throttled.others >= self.limiter.slots())
     }
 }

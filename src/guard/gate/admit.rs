@@ -190,7 +190,8 @@ impl Gate {
             asks_at: tolerance.map(|time| after(now, time)),
             has_asked: false,
             served_before: self.served,
-            is_held: !policy.waits_for_breaker && self.capacity.breaker.shut_until(now).is_some(),
+            is_held: !policy.waits_for_breaker
+                && self.capacity.breaker.blocked_until(now).is_some(),
         };
         let key = self.queue.push(waiter, policy.priority as u8, policy.goes_first);
         self.poll(key, waker, now)

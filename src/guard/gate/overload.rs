@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::{Gate, WaitPolicy};
 use crate::Priority;
-use crate::policy::breaker::BLIP;
-use crate::policy::trust::CLUSTER;
-use crate::policy::{MEMORY, after};
+use crate::policy::breaker::TRANSIENT_WINDOW;
+use crate::policy::trust::CLUSTER_THRESHOLD;
+use crate::policy::{EVIDENCE_TTL, after};
 
 impl Gate {
     /// A call with no deadline was dropped at this `age`. Its caller may have a timeout of its own, so
@@ -16,7 +16,7 @@ impl Gate {
     }
 
     pub fn with_expected_end(&self, policy: WaitPolicy, now: Instant) -> WaitPolicy {
-        let timeout = self.dropped.filter(|(at, _)| now - *at < MEMORY);
+        let timeout = self.dropped.filter(|(at, _)| now - *at < EVIDENCE_TTL);
         let guess = timeout.map(|(_, age)| after(policy.started, age)).filter(|end| now < *end);
         WaitPolicy { expected_end: policy.deadline.or(guess), ..policy }
     }
@@ -28,7 +28,7 @@ impl Gate {
 
     /// Whether so many calls wait that the gate spaces them out, and they need no long backoff.
     pub fn has_backlog(&self) -> bool {
-        self.queue.len() >= CLUSTER as usize
+        self.queue.len() >= CLUSTER_THRESHOLD as usize
     }
 
     /// Whether calls have joined the queue well after this one began.
@@ -39,7 +39,7 @@ impl Gate {
     /// A queue that keeps growing will lose calls, and in order of arrival it delays all the others.
     pub(super) fn check_growth(&mut self, policy: &WaitPolicy, now: Instant) {
         let (measured_at, length) = self.measured;
-        let period = policy.tolerance().unwrap_or(BLIP).min(BLIP / 4);
+        let period = policy.tolerance().unwrap_or(TRANSIENT_WINDOW).min(TRANSIENT_WINDOW / 4);
         if now - measured_at < period {
             return;
         }
@@ -52,7 +52,7 @@ impl Gate {
     pub(super) fn on_overload(&mut self, priority: Priority, until: Instant) {
         let overloaded_until = &mut self.overloaded_until[priority as usize];
         *overloaded_until = until.max(*overloaded_until);
-        self.capacity.losing_until = after(until, MEMORY);
+        self.capacity.losing_until = after(until, EVIDENCE_TTL);
     }
 
     /// How many calls one caller must have in flight to be the reason that the queue is long.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::waiter::Waiter;
 use super::{Gate, Key, WaitPolicy};
 use crate::error::{ErrorKind, Limit, Rejection};
-use crate::policy::breaker::BLIP;
+use crate::policy::breaker::TRANSIENT_WINDOW;
 use crate::policy::{after, before, earlier, seconds};
 
 impl Gate {
@@ -61,7 +61,7 @@ impl Gate {
             Limit::Rate(rate) => seconds(rate.recip()),
             _ => self.capacity.latency.mean() / self.capacity.slots(),
         };
-        let wait = seconds(each.as_secs_f64() * self.queue.len() as f64).max(BLIP);
+        let wait = seconds(each.as_secs_f64() * self.queue.len() as f64).max(TRANSIENT_WINDOW);
         Rejection { limit: Some(limit), retry_after: Some(wait), ..kind.into() }
     }
 }

@@ -1,11 +1,11 @@
 //! What has been usual lately, for sizes and durations alike.
 
 /// Buckets for each doubling.
-const STEPS: f64 = 4.0;
+const BUCKETS_PER_DOUBLING: f64 = 4.0;
 const BUCKETS: usize = 160;
 
 /// At this many samples every count is halved, so that old ones fade.
-const MOST: u32 = 10_000;
+const DECAY_AT: u32 = 10_000;
 
 #[derive(Debug)]
 pub(crate) struct Histogram {
@@ -21,9 +21,11 @@ impl Default for Histogram {
 
 impl Histogram {
     pub fn record(&mut self, value: f64) {
-        self.counts[((value.max(1.0).log2() * STEPS).ceil() as usize).min(BUCKETS - 1)] += 1;
+        self.counts
+            [((value.max(1.0).log2() * BUCKETS_PER_DOUBLING).ceil() as usize).min(BUCKETS - 1)] +=
+            1;
         self.total += 1;
-        if self.total >= MOST {
+        if self.total >= DECAY_AT {
             self.counts.iter_mut().for_each(|count| *count /= 2);
             self.total = self.counts.iter().sum();
         }
@@ -38,7 +40,9 @@ impl Histogram {
             seen += count;
             f64::from(seen) >= wanted
         });
-        bucket.filter(|_| self.total >= fewest).map(|bucket| (bucket as f64 / STEPS).exp2())
+        bucket
+            .filter(|_| self.total >= fewest)
+            .map(|bucket| (bucket as f64 / BUCKETS_PER_DOUBLING).exp2())
     }
 }
 
@@ -61,7 +65,7 @@ mod tests {
     #[test]
     fn old_samples_are_halved_and_not_dropped() {
         let mut histogram = Histogram::default();
-        (0..MOST).for_each(|_| histogram.record(1.0));
-        assert_eq!(histogram.total, MOST / 2);
+        (0..DECAY_AT).for_each(|_| histogram.record(1.0));
+        assert_eq!(histogram.total, DECAY_AT / 2);
     }
 }

@@ -123,11 +123,11 @@ impl Anomalies {
         self.update(id, |key, others| {
             let own = key.in_flight;
             let is_idle = own == 0;
-            let fills_line = saturation_threshold.is_some_and(|threshold| own >= threshold);
+            let saturates_target = saturation_threshold.is_some_and(|threshold| own >= threshold);
             let is_far_ahead = u64::from(own) * u64::from(others.busy_keys.max(1))
                 >= NOISY_FACTOR * u64::from(others.in_flight);
             AnomalyFlags {
-                noisy: fills_line && has_other_keys && is_far_ahead,
+                noisy: saturates_target && has_other_keys && is_far_ahead,
                 failing: key.failing.blocks(is_idle, now),
                 slow: key.slow.blocks(is_idle, now),
                 unusual_size: unusual_size && key.blocks_size(size, now),

@@ -16,7 +16,8 @@ const FEWEST_GOOD: u32 = 10;
 const GOOD_FOR_EACH_BAD: u32 = 3;
 
 /// The time until a suspect's next sample, which grows with each that it has had.
-const SAMPLES: Backoff = Backoff { base: Duration::from_secs(5), cap: Duration::from_secs(60) };
+const SAMPLE_BACKOFF: Backoff =
+    Backoff { base: Duration::from_secs(5), cap: Duration::from_secs(60) };
 
 /// Running counts of results. They wrap, and only differences mean anything.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,7 +38,7 @@ pub(crate) struct Suspicion {
     score: u8,
     samples: u8,
     /// Everyone's tally when the score left zero, plus this key's results since.
-    mark: Tally,
+    baseline: Tally,
     /// Set while the key is a suspect.
     next_sample: Option<Instant>,
 }
@@ -60,19 +61,19 @@ impl Suspicion {
     pub fn on_send(&mut self, now: Instant) {
         if self.next_sample.is_some_and(|due| due <= now) {
             self.samples = self.samples.saturating_add(1);
-            self.next_sample = Some(after(now, SAMPLES.ceiling(self.samples.into())));
+            self.next_sample = Some(after(now, SAMPLE_BACKOFF.ceiling(self.samples.into())));
         }
     }
 
     pub fn on_result(&mut self, good: bool, everyone: &mut Tally, now: Instant) {
         if self.is_clear() {
-            self.mark = *everyone;
+            self.baseline = *everyone;
             self.samples = 0;
         }
         // What a known suspect does is no news about the function.
         if !self.is_suspect() {
             everyone.add(good);
-            self.mark.add(good);
+            self.baseline.add(good);
         }
         if good {
             self.score /= 2;
@@ -80,12 +81,12 @@ impl Suspicion {
             return;
         }
         self.score = (self.score + 1).min(TOP_SCORE);
-        let others_good = everyone.good.wrapping_sub(self.mark.good);
-        let others_bad = everyone.bad.wrapping_sub(self.mark.bad);
+        let others_good = everyone.good.wrapping_sub(self.baseline.good);
+        let others_bad = everyone.bad.wrapping_sub(self.baseline.bad);
         let stands_out =
             others_good >= FEWEST_GOOD.max(others_bad.saturating_mul(GOOD_FOR_EACH_BAD));
         if self.score >= SUSPECT_AT && stands_out {
-            self.next_sample.get_or_insert(after(now, SAMPLES.ceiling(self.samples.into())));
+            self.next_sample.get_or_insert(after(now, SAMPLE_BACKOFF.ceiling(self.samples.into())));
         }
     }
 }
