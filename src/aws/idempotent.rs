@@ -62,7 +62,7 @@ impl Idempotency {
     }
 
     /// For how long after it was sent the request can be sent again, if at all.
-    pub fn within(&self) -> Option<Duration> {
+    pub fn resend_window(&self) -> Option<Duration> {
         match self {
             Self::Known(yes) => yes.then_some(Duration::MAX),
             Self::Token => Some(TOKEN_LIFE),

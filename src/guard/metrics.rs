@@ -41,7 +41,7 @@ pub(super) struct Metrics {
 impl Metrics {
     pub fn register(name: &Arc<str>) -> Self {
         static LABELS: Mutex<BTreeSet<Arc<str>>> = Mutex::new(BTreeSet::new());
-        Self::among(&LABELS, name)
+        Self::register_in(&LABELS, name)
     }
 
     /// Publishes what changed from `before` to `after`.
@@ -56,7 +56,7 @@ impl Metrics {
         }
     }
 
-    fn among(labels: &Mutex<BTreeSet<Arc<str>>>, name: &Arc<str>) -> Self {
+    fn register_in(labels: &Mutex<BTreeSet<Arc<str>>>, name: &Arc<str>) -> Self {
         let has_own = {
             let mut labels = lock(labels);
             labels.contains(name) || (labels.len() < MAX_LABELS && labels.insert(name.clone()))
@@ -76,7 +76,8 @@ mod tests {
     #[test]
     fn a_hundred_names_get_labels_of_their_own() {
         let labels = Mutex::default();
-        let has_own = |n: &usize| Metrics::among(&labels, &n.to_string().into()).gauges.is_some();
+        let has_own =
+            |n: &usize| Metrics::register_in(&labels, &n.to_string().into()).gauges.is_some();
         assert_eq!((0..1000).chain(0..1000).filter(has_own).count(), 2 * MAX_LABELS);
     }
 }

@@ -15,7 +15,7 @@ use super::world::{ROUND_TRIP, SHORT_RUN, World, ms, pick};
 use crate::{Checkpoint, Rate, Redrive, Throttle, Verdict};
 
 /// Longer than a redrive hides a message, and than any cool-down.
-const LULL: Duration = Duration::from_secs(16 * 60);
+const IDLE_TIME: Duration = Duration::from_secs(16 * 60);
 
 /// One redrive is dropped among faults. The next must bring back all that it left.
 pub async fn redrive(world: &World, rng: &mut Rng) {
@@ -31,7 +31,7 @@ pub async fn redrive(world: &World, rng: &mut Rng) {
     let first = timeout(ms(rng.u64(..3000)), AssertUnwindSafe(redrive.run()).catch_unwind()).await;
     assert!(!matches!(first, Ok(Err(panic)) if !panic.is::<()>()), "the crate panicked");
     faults.await.unwrap();
-    sleep(LULL).await;
+    sleep(IDLE_TIME).await;
 
     redrive.run().await.unwrap();
     // The records of batches are not for this function.
@@ -47,7 +47,7 @@ pub async fn redrive(world: &World, rng: &mut Rng) {
 
 /// A burst drains at the speed of a limit that the guard is not told, or at once if there is room.
 pub async fn burst(world: &World, rng: &mut Rng) {
-    sleep(LULL).await;
+    sleep(IDLE_TIME).await;
     let (limit, calls) = pick(rng, [(3, 200), (10, 500), (40, 1000), (1000, 100)]);
     let guard = world.hot_guard();
     let running = Cell::new(0);

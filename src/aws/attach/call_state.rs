@@ -108,7 +108,7 @@ impl AttachedCall {
         }
         if matches!(verdict.class, Class::MayHaveRun | Class::LostConnection)
             && call.spec().repeatable.is_none()
-            && let Some(life) = self.idempotency.within()
+            && let Some(life) = self.idempotency.resend_window()
         {
             call.set_idempotent_for(life);
         }

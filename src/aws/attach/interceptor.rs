@@ -31,7 +31,7 @@ use aws_smithy_types::timeout::TimeoutConfig;
 use super::attempt_timeout::{AttemptTimeout, UNTIL_SET};
 use super::body::{SlotHolder, add_holder};
 use super::call_state::{AttachedCall, StoredCall, attached_call};
-use super::options::Stored;
+use super::options::StoredOptions;
 use super::resend::Resend;
 use super::sdk_error::{EarlierAttempt, add_guard_error};
 use crate::aws::classify::{self, HOOK_NAME};
@@ -78,7 +78,7 @@ impl GuardInterceptor {
         cfg: &ConfigBag,
     ) -> Result<AttachedCall, BoxError> {
         let no_options = CallOptions::new();
-        let options = cfg.load::<Stored>().map_or(&no_options, |stored| &stored.0);
+        let options = cfg.load::<StoredOptions>().map_or(&no_options, |stored| &stored.0);
         let operation = Operation::of(cfg);
         let lane = operation.lane(request);
         let resource = operation.resource(request);

@@ -78,9 +78,9 @@ impl CallOptions {
 
 /// Keeps the `Storable` impl out of the public API.
 #[derive(Debug)]
-pub(super) struct Stored(pub CallOptions);
+pub(super) struct StoredOptions(pub CallOptions);
 
-impl Storable for Stored {
+impl Storable for StoredOptions {
     type Storer = StoreReplace<Self>;
 }
 
@@ -94,7 +94,7 @@ impl Intercept for CallOptions {
         _: &BeforeSerializationInterceptorContextRef<'_>,
         cfg: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        cfg.interceptor_state().store_put(Stored(self.clone()));
+        cfg.interceptor_state().store_put(StoredOptions(self.clone()));
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::Sleep;
 
 use crate::error::Rejection;
 use crate::guard::capacity::{History, Permit};
-use crate::guard::gate::{Applicant, Key, WaitPolicy};
+use crate::guard::gate::{Key, PermitRequest, WaitPolicy};
 use crate::guard::observer::Observer;
 use crate::guard::retry::{Retry, RetryState};
 use crate::guard::settings::PATIENCE;
@@ -158,12 +158,12 @@ impl CallState {
     }
 
     #[inline(always)]
-    pub(super) fn applicant(&self) -> Applicant<'_> {
+    pub(super) fn applicant(&self) -> PermitRequest<'_> {
         let (history, is_sdk_attempt) = match self.retries() {
             Some(retries) => (retries.history, retries.is_sdk_attempt()),
             None => (History::None, true),
         };
-        Applicant { spec: &self.spec, history, may_bypass: is_sdk_attempt && !self.is_backlog }
+        PermitRequest { spec: &self.spec, history, may_bypass: is_sdk_attempt && !self.is_backlog }
     }
 
     pub(super) fn wait_policy(&self) -> WaitPolicy {

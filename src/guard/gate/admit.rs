@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use super::waiter::Waiter;
-use super::{Applicant, Gate, Key, WaitPolicy};
+use super::{Gate, Key, PermitRequest, WaitPolicy};
 use crate::error::{ErrorKind, Limit, Rejection};
 use crate::guard::capacity::{Feedback, History, Outcome, Permit};
 use crate::policy::trust::Bypass;
@@ -24,7 +24,7 @@ pub(in crate::guard) enum Admission {
 impl Gate {
     /// A call wants to make an attempt. Without a permit, it must [`wait`](Self::wait).
     #[inline(always)]
-    pub fn acquire(&mut self, applicant: Applicant<'_>, now: Instant) -> Option<Permit> {
+    pub fn acquire(&mut self, applicant: PermitRequest<'_>, now: Instant) -> Option<Permit> {
         if self.capacity.is_counting_time(now) {
             self.capacity.catch_up();
         }

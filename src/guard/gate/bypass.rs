@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::waiter::Waiter;
-use super::{Applicant, Gate, Key};
+use super::{Gate, Key, PermitRequest};
 use crate::Priority;
 use crate::policy::trust::Bypass;
 use crate::policy::{after, before};
@@ -11,9 +11,9 @@ use crate::policy::{after, before};
 impl Gate {
     /// Which limits a call that has just come may bypass, and with them the queue.
     #[inline(always)]
-    pub(super) fn bypass_on_arrival(&mut self, applicant: Applicant<'_>, now: Instant) -> Bypass {
-        let may_bypass = self.capacity.has_doubt() && applicant.may_bypass;
-        if !may_bypass || self.is_outranked(applicant.spec.priority.unwrap_or_default()) {
+    pub(super) fn bypass_on_arrival(&mut self, request: PermitRequest<'_>, now: Instant) -> Bypass {
+        let may_bypass = self.capacity.has_doubt() && request.may_bypass;
+        if !may_bypass || self.is_outranked(request.spec.priority.unwrap_or_default()) {
             return Bypass::None;
         }
         // What room there is within the limits goes to the waiters first.

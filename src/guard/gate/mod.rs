@@ -17,4 +17,4 @@ pub(super) use admit::Admission;
 pub(super) use queue::Key;
 pub(super) use state::Gate;
 pub(super) use timer::TimerStart;
-pub(super) use waiter::{Applicant, WaitPolicy};
+pub(super) use waiter::{PermitRequest, WaitPolicy};

@@ -8,7 +8,7 @@ use slab::Slab;
 /// An idle queue keeps room for this many entries, and frees what a burst added beyond it.
 const IDLE_CAPACITY: usize = 1024;
 
-pub(super) const LANES: usize = 3;
+pub(super) const PRIORITIES: usize = 3;
 
 /// Names an entry from when it is pushed until it is removed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +33,7 @@ enum Entry<T, A> {
 #[derive(Debug)]
 struct Node<T> {
     value: T,
-    lane: u8,
+    priority: u8,
     ahead: Option<Key>,
     behind: Option<Key>,
 }
@@ -43,14 +43,14 @@ struct Node<T> {
 #[derive(Debug)]
 pub(super) struct Queue<T, A> {
     entries: Slab<Entry<T, A>>,
-    fronts: [Option<Key>; LANES],
-    backs: [Option<Key>; LANES],
+    fronts: [Option<Key>; PRIORITIES],
+    backs: [Option<Key>; PRIORITIES],
     len: usize,
 }
 
 impl<T, A> Queue<T, A> {
     pub fn new() -> Self {
-        Self { entries: Slab::new(), fronts: [None; LANES], backs: [None; LANES], len: 0 }
+        Self { entries: Slab::new(), fronts: [None; PRIORITIES], backs: [None; PRIORITIES], len: 0 }
     }
 
     /// How many entries are waiting.
@@ -67,14 +67,14 @@ impl<T, A> Queue<T, A> {
         matches!(self.entries[key.index()], Entry::Waiting(_))
     }
 
-    /// The front and the back of the highest lane that has any entry.
+    /// The front and the back of the highest priority that has any entry.
     pub fn ends(&self) -> Option<(Key, Key)> {
-        (0..LANES).rev().find_map(|lane| self.fronts[lane].zip(self.backs[lane]))
+        (0..PRIORITIES).rev().find_map(|priority| self.fronts[priority].zip(self.backs[priority]))
     }
 
-    /// The back of the lowest lane that has any entry, if that is below `lane`.
-    pub fn last_below(&self, lane: u8) -> Option<Key> {
-        self.backs[..lane.into()].iter().find_map(|back| *back)
+    /// The back of the lowest priority that has any entry, if that is below `priority`.
+    pub fn last_below(&self, priority: u8) -> Option<Key> {
+        self.backs[..priority.into()].iter().find_map(|back| *back)
     }
 
     /// The waiting entries, in no order.
@@ -85,18 +85,18 @@ impl<T, A> Queue<T, A> {
         })
     }
 
-    pub fn push(&mut self, value: T, lane: u8, at_front: bool) -> Key {
+    pub fn push(&mut self, value: T, priority: u8, at_front: bool) -> Key {
         // Doubling could leave half of a long queue's memory unused.
         if self.entries.len() == self.entries.capacity() {
             self.entries.reserve_exact(self.entries.len() / 8 + 8);
         }
-        let front = self.fronts[usize::from(lane)];
-        let back = self.backs[usize::from(lane)];
+        let front = self.fronts[usize::from(priority)];
+        let back = self.backs[usize::from(priority)];
         let (ahead, behind) = if at_front { (None, front) } else { (back, None) };
         let key =
-            Key::new(self.entries.insert(Entry::Waiting(Node { value, lane, ahead, behind })));
-        *self.link_from_ahead(ahead, lane) = Some(key);
-        *self.link_from_behind(behind, lane) = Some(key);
+            Key::new(self.entries.insert(Entry::Waiting(Node { value, priority, ahead, behind })));
+        *self.link_from_ahead(ahead, priority) = Some(key);
+        *self.link_from_behind(behind, priority) = Some(key);
         self.len += 1;
         key
     }
@@ -121,9 +121,9 @@ impl<T, A> Queue<T, A> {
     }
 
     fn unlink(&mut self, key: Key) {
-        let Node { lane, ahead, behind, .. } = *self.node(key);
-        *self.link_from_ahead(ahead, lane) = behind;
-        *self.link_from_behind(behind, lane) = ahead;
+        let Node { priority, ahead, behind, .. } = *self.node(key);
+        *self.link_from_ahead(ahead, priority) = behind;
+        *self.link_from_behind(behind, priority) = ahead;
         self.len -= 1;
     }
 
@@ -132,17 +132,17 @@ impl<T, A> Queue<T, A> {
         node
     }
 
-    fn link_from_ahead(&mut self, ahead: Option<Key>, lane: u8) -> &mut Option<Key> {
+    fn link_from_ahead(&mut self, ahead: Option<Key>, priority: u8) -> &mut Option<Key> {
         match ahead {
             Some(key) => &mut self.node(key).behind,
-            None => &mut self.fronts[usize::from(lane)],
+            None => &mut self.fronts[usize::from(priority)],
         }
     }
 
-    fn link_from_behind(&mut self, behind: Option<Key>, lane: u8) -> &mut Option<Key> {
+    fn link_from_behind(&mut self, behind: Option<Key>, priority: u8) -> &mut Option<Key> {
         match behind {
             Some(key) => &mut self.node(key).ahead,
-            None => &mut self.backs[usize::from(lane)],
+            None => &mut self.backs[usize::from(priority)],
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::queue::{LANES, Queue};
+use super::queue::{PRIORITIES, Queue};
 use super::timer::Timer;
 use super::waiter::Waiter;
 use crate::Stats;
@@ -32,7 +32,7 @@ pub(in crate::guard) struct Gate {
     /// A recent moment, and the length of the queue then.
     pub(super) measured: (Instant, usize),
     /// Until then, the calls of each priority that have deadlines are served newest first.
-    pub(super) overloaded_until: [Instant; LANES],
+    pub(super) overloaded_until: [Instant; PRIORITIES],
     pub(super) shedding: Debounce,
     /// The statistics as they were last published as metrics.
     published: Stats,
@@ -51,7 +51,7 @@ impl Gate {
             joined_at: now,
             dropped: None,
             measured: (now, 0),
-            overloaded_until: [now; LANES],
+            overloaded_until: [now; PRIORITIES],
             shedding: Debounce::default(),
         }
     }

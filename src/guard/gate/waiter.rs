@@ -10,7 +10,7 @@ use crate::policy::trust::tolerance;
 
 /// A call that asks for a permit.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::guard) struct Applicant<'a> {
+pub(in crate::guard) struct PermitRequest<'a> {
     pub spec: &'a CallSpec,
     pub history: History,
     /// Whether it may go past the queue and the limits that are in doubt.

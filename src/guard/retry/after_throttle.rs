@@ -14,7 +14,8 @@ use crate::policy::stall::has_backed_off_enough;
 use crate::{Throttle, Verdict};
 
 /// How a call backs off alone. The SDK's ceiling goes from 1 to 4 s.
-const ALONE: Backoff = Backoff { base: Duration::from_millis(800), cap: Duration::from_secs(5) };
+const BACKOFF_ALONE: Backoff =
+    Backoff { base: Duration::from_millis(800), cap: Duration::from_secs(5) };
 
 /// What the gate showed when a call was throttled.
 struct Load {
@@ -128,7 +129,7 @@ impl Retry<'_> {
     }
 
     fn backoff_alone(&self) -> Duration {
-        self.backoff(ALONE, self.state.unexplained_throttles.saturating_sub(1))
+        self.backoff(BACKOFF_ALONE, self.state.unexplained_throttles.saturating_sub(1))
     }
 
     /// A delay from `schedule`, within the guard's own settings and the call's patience.

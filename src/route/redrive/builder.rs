@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::Redrive;
 use super::config::Config;
-use super::source::Source;
+use super::source::MessageSource;
 use crate::guard::settings_error::require;
 use crate::{Envelope, Fate, Invoker, Rate, Reader, SettingsError};
 
 /// Builds a [`Redrive`]. A message must pass every filter to be sent back.
 #[must_use]
 pub struct RedriveBuilder {
-    source: Box<dyn Source>,
+    source: Box<dyn MessageSource>,
     config: Config,
 }
 
@@ -44,7 +44,7 @@ impl Redrive {
 }
 
 impl RedriveBuilder {
-    fn new(source: impl Source + 'static, invoker: Invoker) -> Self {
+    fn new(source: impl MessageSource + 'static, invoker: Invoker) -> Self {
         Self { source: Box::new(source), config: Config::new(invoker) }
     }
 

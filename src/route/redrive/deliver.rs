@@ -88,7 +88,7 @@ impl RedriveRun<'_> {
             return Some(Fate::OverHopLimit);
         }
         if *dry_run {
-            return self.turn().await.map(|()| Fate::WouldSend);
+            return self.wait_for_rate().await.map(|()| Fate::WouldSend);
         }
         let mut is_first = false;
         let send_back = || {
@@ -126,7 +126,7 @@ impl RedriveRun<'_> {
             invoker = invoker.qualifier(version);
         }
 
-        self.turn().await?;
+        self.wait_for_rate().await?;
         let error = match self.invoke(&invoker, &envelope.to_request(payload)).await? {
             Ok(reply) if envelope.record().is_some() && reports_failure(&reply) => {
                 return Some(Fate::Failed);
@@ -135,7 +135,7 @@ impl RedriveRun<'_> {
             Err(error) => error,
         };
         let is_unknown = error.may_have_run() && error.kind() != ErrorKind::Failed;
-        if would_meet_every_payload(&error, own_version.is_some()) {
+        if affects_every_payload(&error, own_version.is_some()) {
             self.fail(error);
         }
         Some(if is_unknown { Fate::MayHaveRun } else { Fate::Failed })
@@ -164,7 +164,7 @@ impl RedriveRun<'_> {
     }
 }
 
-fn would_meet_every_payload(error: &Error<AwsError>, has_own_version: bool) -> bool {
+fn affects_every_payload(error: &Error<AwsError>, has_own_version: bool) -> bool {
     match error.kind() {
         ErrorKind::BreakerOpen | ErrorKind::Stalled | ErrorKind::Full => true,
         ErrorKind::Permanent => match error.last() {

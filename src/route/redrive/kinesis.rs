@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::checkpoint::{Checkpoint, ShardProgress};
 use super::run::RedriveRun;
-use super::source::{MAX_LEFT, Source};
+use super::source::{MAX_LEFT, MessageSource};
 use crate::aws::arn::Resource;
 use crate::aws::own_call::{OwnCall, send};
 use crate::route::kinesis_stream::KinesisStream;
@@ -29,7 +29,7 @@ pub(super) struct StreamSource {
     checkpoint: Checkpoint,
 }
 
-impl Source for StreamSource {
+impl MessageSource for StreamSource {
     fn read<'a>(&'a self, run: &'a RedriveRun<'a>) -> BoxFuture<'a, ()> {
         Box::pin(self.read_all(run))
     }

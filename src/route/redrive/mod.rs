@@ -23,7 +23,7 @@ use config::Config;
 use dedup::DedupCache;
 use futures_util::future::{Either, select};
 use run::RedriveRun;
-use source::Source;
+use source::MessageSource;
 
 use crate::{RedriveError, Summary};
 
@@ -56,14 +56,14 @@ use crate::{RedriveError, Summary};
 pub struct Redrive(Arc<Inner>);
 
 struct Inner {
-    source: Box<dyn Source>,
+    source: Box<dyn MessageSource>,
     config: Config,
     /// Those that are done are kept from run to run.
     dedup: DedupCache,
 }
 
 impl Redrive {
-    fn new(source: Box<dyn Source>, config: Config) -> Self {
+    fn new(source: Box<dyn MessageSource>, config: Config) -> Self {
         Self(Arc::new(Inner { source, config, dedup: DedupCache::new() }))
     }
 

@@ -75,7 +75,7 @@ impl<'a> RedriveRun<'a> {
     }
 
     /// Waits until the pace allows an invoke. `None` if the run stops first.
-    pub async fn turn(&self) -> Option<()> {
+    pub async fn wait_for_rate(&self) -> Option<()> {
         while !self.is_stopped() {
             let next = {
                 let State { quota, invokes, summary, .. } = &mut *lock(&self.state);

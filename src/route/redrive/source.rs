@@ -8,7 +8,7 @@ use super::run::RedriveRun;
 /// 120,000 be hidden at once.
 pub(super) const MAX_LEFT: usize = 100_000;
 
-pub(super) trait Source: Send + Sync {
+pub(super) trait MessageSource: Send + Sync {
     /// Gives `run` each message until it stops, and removes those that it has done.
     fn read<'a>(&'a self, run: &'a RedriveRun<'a>) -> BoxFuture<'a, ()>;
 }

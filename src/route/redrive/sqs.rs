@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::run::RedriveRun;
-use super::source::{MAX_LEFT, Source};
+use super::source::{MAX_LEFT, MessageSource};
 use crate::aws::client::{GuardedClient, guarded_client};
 use crate::aws::own_call::{OwnCall, send};
 use crate::sync::{Mutex, lock};
@@ -45,7 +45,7 @@ struct Left {
     repeats: usize,
 }
 
-impl Source for QueueSource {
+impl MessageSource for QueueSource {
     fn read<'a>(&'a self, run: &'a RedriveRun<'a>) -> BoxFuture<'a, ()> {
         Box::pin(self.read_all(run))
     }
