@@ -93,10 +93,12 @@ impl<'a> Operation<'a> {
     ) -> Result<Guard, Error> {
         let guard = target::guard(guards, self.service, resource.unwrap_or(ANY_RESOURCE), lane)?;
         // An index has capacity of its own.
-        match (self.service == "DynamoDB").then(|| self.first_of(&[INDEX_MEMBER])).flatten() {
-            Some(index) => guards.get(&[guard.name(), "#", index].concat()),
-            None => Ok(guard),
+        if self.service == "DynamoDB"
+            && let Some(index) = self.first_of(&[INDEX_MEMBER])
+        {
+            return guards.get(&[guard.name(), "#", index].concat());
         }
+        Ok(guard)
     }
 
     fn first_of(self, members: &[&str]) -> Option<&'a str> {

@@ -162,12 +162,14 @@ impl Member {
             arrival,
         };
         let next_step = if pool.free() == 0 { pool.limiter.on_full(now) } else { None };
-        let result = if pool.queue.range(..rank).take(pool.free()).count() < pool.free() {
+        let ahead = pool.queue.range(..rank).take(pool.free()).count();
+        let result = if ahead < pool.free() {
             *held += 1;
             pool.in_flight += 1;
             Ok(())
         } else {
-            pool.queue.insert(*self.rank.insert(rank), Some(self.waker.clone()));
+            self.rank = Some(rank);
+            pool.queue.insert(rank, Some(self.waker.clone()));
             Err(next_step.or_else(|| pool.limiter.next_step(now)))
         };
         pool.wake_next(wakers);

@@ -60,10 +60,8 @@ impl Batch {
                 let sns = event.payload["Records"][0]["Sns"]["Message"].as_str();
                 let body = sns.map_or_else(|| event.payload.to_string(), Into::into);
                 let message = json!({ "messageId": event.context.request_id });
-                Ok(batch
-                    .0
-                    .process_alone(&event.context, consumer.consume(&message, body.into()))
-                    .await?)
+                let work = consumer.consume(&message, body.into());
+                Ok(batch.0.process_alone(&event.context, work).await?)
             }
             .boxed()
         })
@@ -79,7 +77,7 @@ impl<F: Fn(Envelope) -> Fut, Fut: Future<Output = Result<(), BoxError>>> Consume
     async fn consume(&self, message: &Value, body: Bytes) -> Result<(), RecordError> {
         let (envelopes, error) = match self.reader.read(&body).await {
             Ok(envelopes) => (envelopes, None),
-            Err(ReadError::Unknown) => (vec![dead_letter(message, body).0], None),
+            Err(ReadError::Unknown) => (vec![dead_letter(message, body).envelope], None),
             Err(ReadError::Expired(left)) => (left.clone(), Some(ReadError::Expired(left))),
             Err(error) => (Vec::new(), Some(error)),
         };
@@ -93,9 +91,8 @@ impl<F: Fn(Envelope) -> Fut, Fut: Future<Output = Result<(), BoxError>>> Consume
                 continue;
             }
             let handling = AssertUnwindSafe(async { (self.handle)(envelope).await }).catch_unwind();
-            if let Err(error) =
-                scope.enter(handling).await.unwrap_or(Err("the handler panicked".into()))
-            {
+            let handled = scope.enter(handling).await.unwrap_or(Err("the handler panicked".into()));
+            if let Err(error) = handled {
                 failed_keys.extend(key);
                 result = Err(RecordError::failed(error));
             }

@@ -82,9 +82,12 @@ impl Plan {
     async fn through(self, router: Router) -> Ended {
         sleep(ms(self.arrival)).await;
         let deadline = self.time.map(|time| Instant::now() + ms(time));
-        let request =
+        let mut request =
             Request::new(self.payload).repeatable(self.repeatable).priority(self.priority);
-        let send = router.send(deadline.into_iter().fold(request, Request::deadline));
+        if let Some(at) = deadline {
+            request = request.deadline(at);
+        }
+        let send = router.send(request);
         let result = timeout(ms(self.dropped_after.unwrap_or(NEVER)), send).await;
         (deadline, Instant::now(), result)
     }

@@ -209,7 +209,9 @@ impl World {
 
     fn side_faults(&self, change: impl Fn(&sim::Faults)) {
         change(self.aws.stream("side").faults());
-        self.queue.iter().for_each(|queue| change(queue.faults()));
+        if let Some(queue) = &self.queue {
+            change(queue.faults());
+        }
     }
 }
 

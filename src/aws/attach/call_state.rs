@@ -76,7 +76,9 @@ pub(super) async fn admit(cfg: &ConfigBag) -> Result<(), BoxError> {
         let return_at = refusal.retry_after().map(|wait| after(now(), wait));
         // A long poll is called in a loop, which an instant refusal would turn into a busy one.
         let must_pause = attached.is_long_poll() && refusal.kind() == ErrorKind::BreakerOpen;
-        (refusal, earlier(return_at, attached.call.spec().last_start()).filter(|_| must_pause))
+        let pause =
+            if must_pause { earlier(return_at, attached.call.spec().last_start()) } else { None };
+        (refusal, pause)
     };
     if let Some(until) = pause {
         tokio::time::sleep_until(until.into()).await;

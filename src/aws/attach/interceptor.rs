@@ -231,7 +231,7 @@ impl Intercept for GuardInterceptor {
                 Ok(goes_again) => again = goes_again,
                 Err(error) => attached.error = Some(error),
             }
-            attached.earlier = again.then(|| EarlierAttempt::of(context.inner())).flatten();
+            attached.earlier = if again { EarlierAttempt::of(context.inner()) } else { None };
         } else if context.request().is_none() {
             self.log_misuse(&attached, "a request went out without passing the gate");
             let sdk = RetryAction::NoActionIndicated;

@@ -25,5 +25,5 @@ pub(crate) fn only_table(body: &[u8]) -> Option<&str> {
     let actions = transact_items.into_iter().flat_map(BTreeMap::into_values);
     let mut tables: BTreeSet<_> =
         request_items.into_keys().chain(actions.map(|a| a.table)).collect();
-    tables.pop_first().filter(|_| tables.is_empty())
+    if tables.len() == 1 { tables.pop_first() } else { None }
 }

@@ -68,7 +68,8 @@ impl Invoker {
             while calls.len() < room
                 && let Poll::Ready(Some((index, request))) = requests.poll_next_unpin(cx)
             {
-                let (invoker, request): (_, Request) = (invoker.clone(), request.into());
+                let invoker = invoker.clone();
+                let request: Request = request.into();
                 let call = async move {
                     Finished { index, result: invoker.invoke(request.clone()).await, request }
                 };
@@ -80,9 +81,10 @@ impl Invoker {
             match ready!(calls.poll_join_next(cx)) {
                 Some(Ok(finished)) => Poll::Ready(Some(finished)),
                 // A task is cancelled only with its runtime, and then the stream is over too.
-                Some(Err(ended)) => {
-                    Poll::Ready(ended.try_into_panic().ok().map(|panic| resume_unwind(panic)))
-                }
+                Some(Err(ended)) => match ended.try_into_panic() {
+                    Ok(panic) => resume_unwind(panic),
+                    Err(_cancelled) => Poll::Ready(None),
+                },
                 None if requests.is_done() => Poll::Ready(None),
                 None => Poll::Pending,
             }
@@ -115,8 +117,12 @@ impl Intake {
             self.open_since = None;
             return usual;
         }
+        let open_since = *self.open_since.get_or_insert(now);
+        if now - open_since >= patience {
+            return usual;
+        }
         match stats.breaker {
-            _ if now - *self.open_since.get_or_insert(now) >= patience => usual,
+            // One more call, to be the probe.
             BreakerState::HalfOpen if stats.waiting == 0 => usual.min(in_flight + 1),
             _ => 0,
         }

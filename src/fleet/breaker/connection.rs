@@ -164,8 +164,9 @@ impl Connection {
             Ok(written) => {
                 let mut view = lock(&self.view);
                 view.update = None;
-                view.opened_fleet =
-                    (item.state == FleetState::Closed).then_some(at).or(view.opened_fleet);
+                if item.state == FleetState::Closed {
+                    view.opened_fleet = Some(at);
+                }
                 Ok(Synced { item: written, has_won_probe: is_claim, ..synced })
             }
             Err(FleetError::Conflict) => Ok(synced),
@@ -198,7 +199,9 @@ impl Connection {
         let state = view.state();
         view.is_unpublished &= state == FleetState::Closed;
         drop(view);
-        if let (Err(error), false) = (result, was_failing) {
+        if let Err(error) = result
+            && !was_failing
+        {
             tracing::warn!(
                 guard = local.name(),
                 error,

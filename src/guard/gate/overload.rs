@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::state::DroppedCall;
 use super::{Gate, WaitPolicy};
 use crate::Priority;
 use crate::policy::breaker::TRANSIENT_WINDOW;
@@ -12,12 +13,12 @@ impl Gate {
     /// A call with no deadline was dropped at this `age`. Its caller may have a timeout of its own, so
     /// for a while the gate expects as much of the others. It sheds none of them for it.
     pub fn on_dropped(&mut self, age: Duration, now: Instant) {
-        self.dropped = Some((now, age));
+        self.last_dropped = Some(DroppedCall { at: now, age });
     }
 
     pub fn with_expected_end(&self, policy: WaitPolicy, now: Instant) -> WaitPolicy {
-        let timeout = self.dropped.filter(|(at, _)| now - *at < EVIDENCE_TTL);
-        let guess = timeout.map(|(_, age)| after(policy.started, age)).filter(|end| now < *end);
+        let recent = self.last_dropped.filter(|call| now - call.at < EVIDENCE_TTL);
+        let guess = recent.map(|call| after(policy.started, call.age)).filter(|end| now < *end);
         WaitPolicy { expected_end: policy.deadline.or(guess), ..policy }
     }
 
@@ -38,15 +39,15 @@ impl Gate {
 
     /// A queue that keeps growing will lose calls, and in order of arrival it delays all the others.
     pub(super) fn check_growth(&mut self, policy: &WaitPolicy, now: Instant) {
-        let (measured_at, length) = self.measured;
         let period = policy.tolerance().unwrap_or(TRANSIENT_WINDOW).min(TRANSIENT_WINDOW / 4);
-        if now - measured_at < period {
+        if now - self.measured_at < period {
             return;
         }
-        if length > 0 && self.queue.len() > length {
+        if self.measured_length > 0 && self.queue.len() > self.measured_length {
             self.on_overload(policy.priority, after(now, 2 * period));
         }
-        self.measured = (now, self.queue.len());
+        self.measured_at = now;
+        self.measured_length = self.queue.len();
     }
 
     pub(super) fn on_overload(&mut self, priority: Priority, until: Instant) {

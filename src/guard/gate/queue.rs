@@ -182,7 +182,9 @@ mod tests {
                     let (key, value) = model.remove(rng.usize(..model.len())).unwrap();
                     assert_eq!(queue[key], value);
                     let answer = rng.bool().then_some(value);
-                    answer.into_iter().for_each(|answer| queue.answer(key, answer));
+                    if let Some(answer) = answer {
+                        queue.answer(key, answer);
+                    }
                     assert_eq!(queue.remove(key), answer);
                 }
             }

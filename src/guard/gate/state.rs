@@ -27,15 +27,24 @@ pub(in crate::guard) struct Gate {
     pub(super) unsent: u64,
     /// When a call last came to the queue for its first attempt.
     pub(super) joined_at: Instant,
-    /// When a call with no deadline was last dropped, and after how long.
-    pub(super) dropped: Option<(Instant, Duration)>,
-    /// A recent moment, and the length of the queue then.
-    pub(super) measured: (Instant, usize),
+    pub(super) last_dropped: Option<DroppedCall>,
+    /// When the queue was last checked for growth.
+    pub(super) measured_at: Instant,
+    /// The length of the queue then.
+    pub(super) measured_length: usize,
     /// Until then, the calls of each priority that have deadlines are served newest first.
     pub(super) overloaded_until: [Instant; PRIORITIES],
     pub(super) shedding: Debounce,
     /// The statistics as they were last published as metrics.
     published: Stats,
+}
+
+/// A call with no deadline that its caller dropped.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct DroppedCall {
+    pub at: Instant,
+    /// How long the call had been under way.
+    pub age: Duration,
 }
 
 impl Gate {
@@ -49,8 +58,9 @@ impl Gate {
             served: 0,
             unsent: 0,
             joined_at: now,
-            dropped: None,
-            measured: (now, 0),
+            last_dropped: None,
+            measured_at: now,
+            measured_length: 0,
             overloaded_until: [now; PRIORITIES],
             shedding: Debounce::default(),
         }

@@ -72,7 +72,9 @@ impl Timer {
         if is_present {
             self.fires_at = None;
             self.is_pending = false;
-            self.runtime.take_if(|_| !has_fired);
+            if !has_fired {
+                self.runtime = None;
+            }
         }
         is_present
     }
@@ -81,7 +83,9 @@ impl Timer {
 impl TimerStart {
     /// Starts the task. `ended` hears whether it fired, or was dropped with its runtime or replaced.
     pub fn spawn(self, ended: impl FnMut(bool) + Send + 'static) -> AbortHandle {
-        self.replaces.iter().for_each(AbortHandle::abort);
+        if let Some(replaced) = &self.replaces {
+            replaced.abort();
+        }
         let mut callback = Callback { ended, has_fired: false };
         let at = self.at.into();
         let task = async move {

@@ -83,8 +83,10 @@ fn add_missing_members(record: &mut Value) {
         object.retain(|_, value| !value.is_null());
         for (name, default) in defaults {
             let value = object.entry(*name).or_insert_with(|| default.clone());
-            if let Some(millis) =
-                value.as_f64().filter(|n| default.is_f64() && *n >= MILLISECONDS_FROM)
+            // Only times have a default that is a float.
+            if default.is_f64()
+                && let Some(millis) = value.as_f64()
+                && millis >= MILLISECONDS_FROM
             {
                 *value = (millis / 1000.0).into();
             }

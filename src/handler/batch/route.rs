@@ -124,8 +124,9 @@ where
             ..envelope
         };
         let sent = side_line.send(envelope.build(request), Scope::current().deadline).await;
-        sent.map_err(|error| self.config.report(id, &RecordError::new("not_diverted", error)))
-            .is_ok()
+        let Err(error) = sent else { return true };
+        self.config.report(id, &RecordError::new("not_diverted", error));
+        false
     }
 }
 
@@ -138,9 +139,11 @@ fn request_of(record: &Value, payload: Bytes) -> Request {
 
     let trace = record["attributes"]["AWSTraceHeader"].as_str();
     // A side line that feeds its own source brings our envelopes back as records.
-    let own =
-        payload.starts_with(br#"{"sideline":"#).then(|| Envelope::decode(&payload).ok()).flatten();
-    let hops = own.map(|envelope| envelope.hops()).max(trace.and_then(hops::in_trace)).unwrap_or(0);
+    let is_envelope = payload.starts_with(br#"{"sideline":"#);
+    let envelope = if is_envelope { Envelope::decode(&payload).ok() } else { None };
+    let hops_in_envelope = envelope.map_or(0, |envelope| envelope.hops());
+    let hops_in_trace = trace.and_then(hops::in_trace).unwrap_or(0);
+    let hops = hops_in_envelope.max(hops_in_trace);
     let options = CallOptions { trace: trace.map(Into::into), ..CallOptions::new() };
     Request { created_at, options, hops, ..Request::new(payload) }
 }

@@ -124,8 +124,12 @@ impl<'a> FailureRecord<'a> {
 }
 
 fn snake_case(name: &str) -> String {
-    let words = name
-        .chars()
-        .flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase()));
-    words.skip_while(|c| *c == '_').collect()
+    let mut snake = String::new();
+    for c in name.chars() {
+        if c.is_uppercase() {
+            snake.push('_');
+        }
+        snake.extend(c.to_lowercase());
+    }
+    snake.trim_start_matches('_').into()
 }

@@ -12,7 +12,7 @@ use super::run::RedriveRun;
 use crate::aws::arn::FunctionName;
 use crate::error::Blame;
 use crate::route::event_record;
-use crate::route::reader::dead_letter::dead_letter;
+use crate::route::reader::dead_letter::{DeadLetter, dead_letter};
 use crate::{
     AwsError, Envelope, Error, ErrorKind, Fate, Invoker, ReadError, Reply, Request, Scope,
 };
@@ -24,14 +24,12 @@ impl RedriveRun<'_> {
         let envelopes = match self.config.reader.open(&body).await {
             Ok(envelopes) => envelopes,
             Err(ReadError::Unknown) => {
-                let (envelope, shows_delivery) = dead_letter(record, body);
+                let DeadLetter { envelope, shows_delivery } = dead_letter(record, body);
                 // Nothing says whether the function takes this bare or in an event.
                 if !shows_delivery {
                     let is_wanted = self.config.passes_filters(&envelope);
-                    self.record(
-                        Some(&envelope),
-                        if is_wanted { Fate::Unreadable } else { Fate::Filtered },
-                    );
+                    let fate = if is_wanted { Fate::Unreadable } else { Fate::Filtered };
+                    self.record(Some(&envelope), fate);
                     return false;
                 }
                 vec![envelope]

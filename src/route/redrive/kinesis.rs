@@ -51,7 +51,10 @@ impl StreamSource {
         let prefix = format!("{}/", self.name);
         let is_gone =
             |key: &str| key.strip_prefix(&prefix).is_some_and(|id| !shards.iter().any(|s| s == id));
-        (0..self.checkpoint.forget(is_gone)).for_each(|_| run.record(None, Fate::Expired));
+        let expired = self.checkpoint.forget(is_gone);
+        for _ in 0..expired {
+            run.record(None, Fate::Expired);
+        }
     }
 
     fn call(&self) -> Result<OwnCall, Error<AwsError>> {
@@ -121,7 +124,10 @@ impl StreamSource {
                 self.checkpoint.with_shard(key, |progress| {
                     progress.left.retain(|left| !unseen.contains(left))
                 });
-                unseen.iter().for_each(|_| run.record(None, Fate::Expired));
+                // The shard has been read to its end, so it has dropped these.
+                for _ in &unseen {
+                    run.record(None, Fate::Expired);
+                }
                 break;
             }
         }

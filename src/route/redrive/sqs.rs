@@ -40,7 +40,7 @@ pub(super) struct QueueSource {
 #[derive(Default)]
 struct Left {
     /// The latest receipt handle for each message id.
-    handles: HashMap<String, String>,
+    receipts: HashMap<String, String>,
     /// How many of them have come round again since the last new message.
     repeats: usize,
 }
@@ -60,20 +60,21 @@ impl QueueSource {
         let left = Mutex::default();
         join_all((0..run.config.concurrency).map(|_| self.work(run, &left))).await;
         // A message that is not shown now shows by itself later.
-        let handles = std::mem::take(&mut lock(&left).handles);
-        let show = |handle: String| async move { drop(self.hide(&handle, 0).await) };
-        stream::iter(handles.into_values()).for_each_concurrent(64, show).await;
+        let receipts = std::mem::take(&mut lock(&left).receipts);
+        let show = |receipt: String| async move { drop(self.hide(&receipt, 0).await) };
+        stream::iter(receipts.into_values()).for_each_concurrent(64, show).await;
     }
 
+    /// One worker. `None` if it ended because the queue has nothing new, or a request failed.
     async fn work(&self, run: &RedriveRun<'_>, left: &Mutex<Left>) -> Option<()> {
         while !run.is_stopped() {
             let message = run.ok_or_fail(self.receive().await)??;
-            let (id, handle) = message.message_id.clone().zip(message.receipt_handle.clone())?;
-            let is_repeat = lock(left).handles.contains_key(&id);
-            if !is_repeat && self.handle(run, &handle, message).await {
+            let (id, receipt) = message.message_id.clone().zip(message.receipt_handle.clone())?;
+            let is_repeat = lock(left).receipts.contains_key(&id);
+            if !is_repeat && self.process(run, &receipt, message).await {
                 lock(left).repeats = 0;
                 let delete =
-                    self.client.sdk.delete_message().queue_url(&self.url).receipt_handle(handle);
+                    self.client.sdk.delete_message().queue_url(&self.url).receipt_handle(receipt);
                 run.ok_or_fail(
                     send!(self.client.idempotent_write(&self.url), delete.clone()).await,
                 )?;
@@ -81,30 +82,36 @@ impl QueueSource {
             }
             let (count, repeats) = {
                 let mut left = lock(left);
-                left.handles.insert(id, handle.clone());
+                left.receipts.insert(id, receipt.clone());
                 left.repeats = if is_repeat { left.repeats + 1 } else { 0 };
-                (left.handles.len(), left.repeats)
+                (left.receipts.len(), left.repeats)
             };
             if count >= MAX_LEFT {
                 run.stop();
             }
-            run.ok_or_fail(self.hide(&handle, VISIBILITY_WHEN_LEFT).await)
-                .filter(|()| repeats <= count)?;
+            run.ok_or_fail(self.hide(&receipt, VISIBILITY_WHEN_LEFT).await)?;
+            // The queue gives only messages that this run has already left.
+            if repeats > count {
+                return None;
+            }
         }
         Some(())
     }
 
-    async fn handle(&self, run: &RedriveRun<'_>, handle: &str, message: Message) -> bool {
+    /// Handles a message, and keeps it hidden meanwhile. Says whether it may be deleted.
+    async fn process(&self, run: &RedriveRun<'_>, receipt: &str, message: Message) -> bool {
         let record = as_record(&message);
         let handling = pin!(run.handle(message.body.unwrap_or_default().into(), &record));
         let heartbeat = pin!(async {
             loop {
                 tokio::time::sleep(HEARTBEAT).await;
                 // If this fails, the next may not.
-                let _ = timeout(HEARTBEAT, self.hide(handle, VISIBILITY_WHILE_HANDLED)).await;
+                let _ = timeout(HEARTBEAT, self.hide(receipt, VISIBILITY_WHILE_HANDLED)).await;
             }
         });
-        futures_util::future::select(handling, heartbeat).await.factor_first().0
+        // The heartbeat never ends.
+        let (is_done, _) = futures_util::future::select(handling, heartbeat).await.factor_first();
+        is_done
     }
 
     async fn receive(&self) -> Result<Option<Message>, Error<AwsError>> {
@@ -120,9 +127,9 @@ impl QueueSource {
         Ok(send!(call, receive.clone()).await?.messages.unwrap_or_default().pop())
     }
 
-    async fn hide(&self, handle: &str, seconds: i32) -> Result<(), Error<AwsError>> {
+    async fn hide(&self, receipt: &str, seconds: i32) -> Result<(), Error<AwsError>> {
         let change = self.client.sdk.change_message_visibility().queue_url(&self.url);
-        let change = change.receipt_handle(handle).visibility_timeout(seconds);
+        let change = change.receipt_handle(receipt).visibility_timeout(seconds);
         send!(self.client.idempotent_write(&self.url), change.clone()).await.map(drop)
     }
 }

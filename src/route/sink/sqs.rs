@@ -35,9 +35,12 @@ impl Sink for SqsSink {
     }
 
     async fn send(&self, parcel: Parcel<'_>) -> Result<(), SinkError> {
-        let fifo =
-            self.0.api().url.ends_with(".fifo").then(|| (group_id(parcel.group), parcel.id.into()));
-        let message = Arc::new(Message { body: parcel.body.into(), fifo });
+        let is_fifo = self.0.api().url.ends_with(".fifo");
+        let message = Arc::new(Message {
+            body: parcel.body.into(),
+            group_id: is_fifo.then(|| group_id(parcel.group)),
+            deduplication_id: is_fifo.then(|| parcel.id.into()),
+        });
         Ok(self.0.send(message, parcel.body.len(), parcel.deadline).await?)
     }
 }
@@ -57,8 +60,10 @@ struct Queue {
 
 struct Message {
     body: String,
-    /// The group and the deduplication id.
-    fifo: Option<(String, String)>,
+    /// Set only for a FIFO queue.
+    group_id: Option<String>,
+    /// Set only for a FIFO queue.
+    deduplication_id: Option<String>,
 }
 
 impl BatchApi for Queue {
@@ -80,12 +85,11 @@ impl BatchApi for Queue {
 
     async fn send(&self, messages: Vec<Arc<Message>>) -> Result<Results<()>, Failure> {
         let entry = |(position, message): (usize, &Arc<Message>)| {
-            let (group, token) = message.fifo.clone().unzip();
             SendMessageBatchRequestEntry::builder()
                 .id(position.to_string())
                 .message_body(&message.body)
-                .set_message_group_id(group)
-                .set_message_deduplication_id(token)
+                .set_message_group_id(message.group_id.clone())
+                .set_message_deduplication_id(message.deduplication_id.clone())
                 .build()
         };
         let entries = messages.iter().enumerate().map(entry).collect::<Result<_, _>>();
@@ -122,7 +126,8 @@ fn with_size_limit(mut failure: Failure, message: &Message) -> Failure {
     if let AwsError::Service { message: Some(words), .. } = &failure.error
         && let Some((_, rest)) =
             words.split_once("shorter than ").or(words.split_once("longer than "))
-        && let Some((Ok(limit), _)) = rest.split_once(" bytes").map(|(n, rest)| (n.parse(), rest))
+        && let Some((number, _)) = rest.split_once(" bytes")
+        && let Ok(limit) = number.parse()
     {
         failure.error = AwsError::TooLarge { size: message.body.len(), limit };
     }

@@ -14,7 +14,11 @@ enum Part {
     Text(String),
     Bytes(Vec<u8>),
     /// `1.50` comes back as `1.5`, so a number is its sign, significant digits and exponent.
-    Number(bool, String, i64),
+    Number {
+        is_negative: bool,
+        digits: String,
+        exponent: i64,
+    },
 }
 
 impl Key {
@@ -37,10 +41,10 @@ fn number_part(number: &str) -> Option<Part> {
     let significant = digits.trim_end_matches('0');
     let shift = (digits.len() - significant.len()) as i64 - fraction.len() as i64;
     Some(match significant.trim_start_matches(['0', '+', '-']) {
-        "" => Part::Number(false, String::new(), 0),
+        "" => Part::Number { is_negative: false, digits: String::new(), exponent: 0 },
         digits => {
             let exponent = i64::from(exponent.parse::<i32>().ok()?) + shift;
-            Part::Number(number.starts_with('-'), digits.into(), exponent)
+            Part::Number { is_negative: number.starts_with('-'), digits: digits.into(), exponent }
         }
     })
 }

@@ -157,7 +157,8 @@ impl Table {
 
         let fatal = &refusal(&self.writes);
         let write = move |(key, chain): (Option<Key>, Vec<(usize, Item)>)| async move {
-            let (mut failure, mut left): (Option<Error<AwsError>>, _) = (None, Vec::new());
+            let mut failure: Option<Error<AwsError>> = None;
+            let mut left = Vec::new();
             for (position, item) in chain {
                 failure = match failure {
                     Some(earlier) => Some(earlier.without_effect()),
