@@ -12,7 +12,7 @@
 //!
 //! The [`manual`] has a page for each, and [`sim`] runs them all with no account.
 #![cfg_attr(docsrs, feature(doc_cfg))]
-// The core offers the same to every feature, so only a build with all of them uses all of it.
+// The core has no `cfg` for its callers, so a build without some features leaves parts of it unused.
 #![cfg_attr(
     not(all(feature = "cli", feature = "handler", feature = "tower")),
     allow(dead_code, unused_imports, unused_macros)

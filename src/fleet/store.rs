@@ -1,4 +1,4 @@
-//! Reads and conditional writes of named items. Each is one attempt, past any guard.
+//! Reads and conditional writes of named items. Each is one attempt, and no guard applies.
 
 use std::collections::HashMap;
 use std::time::SystemTime;

@@ -43,7 +43,7 @@ struct Shared {
     shared_breaker: Option<Arc<dyn SharedBreaker>>,
     /// Registered on first use, by when the application has installed its recorder.
     metrics: OnceLock<Metrics>,
-    /// Tells apart targets of the same name.
+    /// The account of the target, which tells apart targets of the same name.
     owner: OnceLock<Box<str>>,
 }
 
@@ -109,17 +109,18 @@ impl Guard {
         }))
     }
 
-    /// Whether this is the guard of `owner`'s target. The first to ask gets it.
+    /// Whether the target is in the account `owner`. The first account that is named claims the guard.
     pub(crate) fn belongs_to(&self, owner: &str) -> bool {
         **self.0.owner.get_or_init(|| owner.into()) == *owner
     }
 
-    /// If the target is full, how many calls it takes for one caller to be the cause.
+    /// The number of calls in flight from which one key counts as the cause of a long queue.
+    /// `None` while the target has room.
     pub(crate) fn saturation_threshold(&self) -> Option<u32> {
         self.with_gate(|gate| gate.saturation_threshold(now()))
     }
 
-    /// Skips the first steps of the ramp.
+    /// Raises the concurrency limit to `slots`, unless a throttle has already lowered it.
     pub(crate) fn start_at_least(&self, slots: u32) {
         self.change(|gate, _| gate.capacity.limiter.start_at_least(slots));
     }

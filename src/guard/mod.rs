@@ -1,4 +1,4 @@
-//! The async shell around the policies. It knows nothing of any service.
+//! Applies the policies to async calls. It knows nothing of any service.
 //!
 //! A [`Guard`] is a lock around a `gate`, which is a queue in front of the target's `capacity`.
 //! Each call is a `call_state`, which takes a permit from the gate for each attempt, and asks

@@ -169,7 +169,7 @@ impl Values {
     }
 }
 
-/// A file may state either half of a pair alone.
+/// Two settings that belong together. If a file states only one, the other takes its default.
 fn stated_pair<A, B>(a: Option<A>, b: Option<B>, defaults: (A, B)) -> Option<(A, B)> {
     (a.is_some() || b.is_some()).then(|| (a.unwrap_or(defaults.0), b.unwrap_or(defaults.1)))
 }

@@ -92,7 +92,7 @@ impl Default for SharedBudget {
     }
 }
 
-/// One guard's part in a budget.
+/// One guard's membership of a budget, which is that guard's parent.
 #[derive(Debug)]
 pub(super) struct Member {
     budget: SharedBudget,
@@ -176,7 +176,7 @@ impl Member {
         result
     }
 
-    /// Leaves the queue, with nothing to send that only the budget holds back.
+    /// Leaves the queue, because the guard has no call that waits for the budget alone.
     pub fn leave_queue(&mut self, wakers: &mut Vec<Waker>) {
         if let Some(rank) = self.rank.take() {
             let pool = &mut *lock(&self.budget.0);

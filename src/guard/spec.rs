@@ -14,7 +14,7 @@ pub(crate) struct CallSpec {
     pub start_by: Option<Instant>,
     pub attempt_timeout: Option<Duration>,
     pub max_attempts: u32,
-    /// `None` is the scope's.
+    /// With `None`, the call takes the priority of its scope.
     pub priority: Option<Priority>,
     /// What the user says of sending an attempt again that may have run.
     pub repeatable: Option<bool>,

@@ -38,7 +38,8 @@ pub struct Verdict {
     pub(crate) class: Class,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) blame: Blame,
-    /// Whether the guard has heard of this failure before, as from another entry of one batch.
+    /// Whether the guard has heard of this failure before: from another entry of the same batch, or
+    /// when a payload that is being redriven first failed.
     pub(crate) is_duplicate: bool,
 }
 

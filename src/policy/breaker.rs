@@ -1,7 +1,7 @@
 //! The circuit breaker: what happens once an [outage](super::outage) is suspected.
 //!
-//! Most trouble is a blip. So the breaker first holds calls and probes quickly, and refuses them
-//! only when probes have failed for longer than a blip lasts. With stated settings it refuses at once.
+//! Most faults are transient. So the breaker first lets calls wait while it probes quickly, and
+//! refuses them only once probes have failed for a second. With stated settings it refuses at once.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,8 @@ use super::backoff::Backoff;
 use super::outage::{AttemptError, Detector, Position, Thresholds};
 use super::{EVIDENCE_TTL, ROUND_TRIP, after, before, seconds};
 
-/// The longest blip, and the default cool-down. It is also how long calls wait for a probe.
+/// Faults that end within this time are transient. It is also the default cool-down, and how long
+/// calls wait for a probe.
 pub(crate) const TRANSIENT_WINDOW: Duration = Duration::from_secs(1);
 
 /// So many lost connections in a row may be a stale pool, which only using them will empty.
@@ -56,7 +57,7 @@ pub(crate) struct Breaker {
     detector: Detector,
     /// Set if the user has stated it or any threshold.
     cool_down: Option<Duration>,
-    /// The longest that an attempt has taken to go wrong, in the present trouble.
+    /// The longest that a recent attempt has taken to go wrong.
     slowest_error: Duration,
 }
 
@@ -230,7 +231,7 @@ impl Breaker {
     }
 
     /// A probe that has run for far longer than the attempts that went wrong is being served, so a
-    /// long call need not end first. With no probe, the outage becomes old news.
+    /// long call need not end first. With no probe, the evidence of the outage expires.
     fn closes_at(&self, open: &Open) -> Instant {
         match open.pending {
             Some(sent_at) => after(sent_at, self.slowest_error.max(ROUND_TRIP).saturating_mul(4)),

@@ -31,7 +31,7 @@ pub(crate) struct Sample {
     pub timed_out: bool,
 }
 
-/// What a number of attempts show.
+/// A summary of consecutive samples: the quickest answer, and the attempts in flight.
 #[derive(Clone, Copy, Debug)]
 struct Round {
     /// Seconds.
@@ -90,7 +90,7 @@ enum Step {
 
 #[derive(Debug)]
 pub(crate) struct Congestion {
-    /// The round under way, whose load is still a sum.
+    /// The round under way. Its `load` is the sum over its samples, until the round ends.
     round: Round,
     samples: u32,
     /// The least load among its samples.

@@ -3,7 +3,7 @@
 //! A full target holds exactly the other calls in flight, so the limit drops to that number and no
 //! further. A throttle also comes back within one round trip, so slots that have not been refused by
 //! then are real, however long their calls run. The limit therefore grows by the clock, in doubling
-//! steps, and holds still after each cut before it tries one slot more.
+//! steps, and holds still after each decrease before it tries one slot more.
 //!
 //! A limit that we have to ourselves refuses us at the same number of running calls every time.
 //! A throttle at any other number contradicts it.
@@ -16,11 +16,11 @@ use super::trust::{
 };
 use super::{EVIDENCE_TTL, ROUND_TRIP, after, before};
 
-/// After a cut the limit holds still for a round of successes, or this long if they are slow to
+/// After a decrease the limit holds still for a round of successes, or this long if they are slow to
 /// come, and less if calls have little time.
 const GROWTH_HOLD: Backoff = Backoff { base: Duration::from_secs(1), cap: EVIDENCE_TTL };
 
-/// Until the first cut, a success at the limit adds this many slots. Quick calls then reach a
+/// Until the first decrease, a success at the limit adds this many slots. Quick calls then reach a
 /// thousand in three round trips.
 const SLOTS_PER_SUCCESS: u32 = 3;
 
@@ -34,11 +34,11 @@ pub(crate) struct Limiter {
     step: u32,
     /// When the next step may be taken. Unset until the slots first run out.
     step_at: Option<Instant>,
-    /// How long a step is given to draw a throttle.
+    /// How long to wait after a step for a throttle, before the next step is taken.
     settling_time: Duration,
     /// Successes that would bring the next step forward.
     successes_due: u32,
-    /// Where the last cut left the limit.
+    /// Where the last decrease left the limit.
     ceiling: u32,
     /// Tries in a row that found no room above the ceiling.
     failed_probes: u32,
@@ -152,7 +152,7 @@ impl Limiter {
         self.step_at
     }
 
-    /// A limit whose doubts are old news ramps up again, from what is `in_flight`.
+    /// Starts over from what is `in_flight`, if the limit is in doubt and no throttle has come for a minute.
     pub fn expire(&mut self, in_flight: u32, now: Instant) {
         if self.trust.expire(now) {
             let restarted = Self::new(self.min, self.initial.max(in_flight), self.max);
@@ -220,7 +220,7 @@ impl Limiter {
     ) -> LimitAction {
         let running = throttled.running();
         // Attempts that were sent together with the one that started the limit do not test it, and
-        // may have reached the target in any order. The next throttle shows where the wall is.
+        // may have reached the target in any order. The next throttle shows its capacity.
         let is_stale = self.started_at.is_some_and(|at| throttled.sent_at <= at);
         let is_same_burst = is_stale || (self.trust.is_untested() && throttled.was_queued);
         let fit = match self.target_capacity {

@@ -2,6 +2,17 @@
 //!
 //! Nothing here locks, sleeps or reads a clock. Time and chance arrive as arguments: `now`, and a
 //! `jitter` drawn evenly from `0.0..1.0`.
+//!
+//! | To decide | See |
+//! | --- | --- |
+//! | How many calls may be in flight | `limit`, which learns from throttles, and `congestion`, which learns from latency |
+//! | How many may start in a second | `pace`, which learns from throttles, and `quota`, which the user states |
+//! | Whether a learned limit is enforced | `trust` |
+//! | Whether errors are too close together to be chance | `cluster` |
+//! | When the circuit breaker opens, and what follows | `outage`, then `breaker` |
+//! | Whether a call is retried, and how soon | `retry_budget` and `backoff` |
+//! | When a waiting call gives up | `latency` for its deadline, and `stall` for its patience |
+//! | Which keys and payloads are unusual | `anomaly` |
 
 pub(crate) mod anomaly;
 pub(crate) mod backoff;
@@ -25,7 +36,7 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 /// Nearly every refusal comes back within this time, from a target in the same region.
 pub(crate) const ROUND_TRIP: Duration = Duration::from_millis(30);
 
-/// What a guard learned this long ago is no longer news of the target.
+/// What a guard learned of its target expires after this long.
 pub(crate) const EVIDENCE_TTL: Duration = Duration::from_secs(60);
 
 /// The moment `wait` after `now`, saturating.

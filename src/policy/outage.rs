@@ -7,7 +7,7 @@
 use super::cluster::Cluster;
 use super::latency::SAMPLES;
 
-/// The chance of a run that is taken for an outage, had the target been as usual.
+/// A run of faults is an outage if its chance, at the usual share of faults, is no more than this.
 const SIGNIFICANCE_LEVEL: f64 = 1e-4;
 
 /// The least share of faults that is taken to be usual. It makes the shortest run five calls.
@@ -132,7 +132,7 @@ impl Detector {
         weight.try_into().unwrap_or(u32::MAX)
     }
 
-    /// The share of calls that met a fault before the present trouble, unless thresholds are stated.
+    /// The share of calls that met a fault before the present run, unless thresholds are stated.
     pub fn usual(&self) -> f64 {
         self.usual.clamp(0.0, 1.0 - MIN_FAULT_SHARE)
     }

@@ -2,7 +2,7 @@
 //!
 //! A target's token bucket is empty at each throttle, so what it accepted between two throttles is
 //! its true rate. The pacer drops a little below that, climbs slowly past it and then ever faster,
-//! and stands aside when no throttle has stopped the climb.
+//! and stops pacing if no throttle has ended the climb.
 //!
 //! A bucket that we have to ourselves cannot run dry below its rate, so a throttle there
 //! contradicts the pace.
@@ -20,7 +20,7 @@ const START_SHARE: f64 = 0.9;
 const CLIMB_RATE: f64 = 0.1;
 const MAX_AGE: f64 = 10.0;
 
-/// Services state their rates by the second. The meter covers the last one to two of these, and
+/// Services state their rates by the second. The count covers the last one to two of these, and
 /// the pace is never below one call in each.
 const WINDOW: Duration = Duration::from_secs(1);
 
@@ -147,7 +147,7 @@ impl Pacer {
         action
     }
 
-    /// A cut to the rate that the target has accepted.
+    /// A pace at the rate that the target has accepted.
     fn measure(&self, now: Instant) -> Pace {
         let elapsed = now - self.since;
         // At first the bucket may have been full, and it is taken to hold a window's worth.

@@ -1,9 +1,9 @@
-//! The retry budget: successes pay for retries, so a sick target never meets a storm of them.
+//! The retry budget: successes pay for retries, so a failing target meets no retry storm.
 //!
 //! By default it follows the SDK's retry quota, so that we get our share beside an SDK client.
 //! A retry is free if any call succeeds before the next retry is asked for.
 
-/// The retries in hand, and the share of one that a success earns. The SDK has the same.
+/// The size of the budget in retries, and the share of one that a success earns. The SDK has the same.
 pub(crate) const DEFAULT: (u32, f64) = (100, 0.2);
 
 /// The price of a retry after a fault, where one after a throttle costs 1. The SDK asks 2.8, and

@@ -20,8 +20,8 @@ const LONGEST_DOUBT: u32 = 4096;
 /// for random throttles on up to 28% of them, and bounds the waste where clients compete.
 pub(crate) const SURPLUS: f64 = 0.4;
 
-/// A call gives one part in so many of its time to a limit that is not proven.
-/// The ramp of a first burst fits into that part of 3 s.
+/// A call's time, divided by this, is how long it waits for a limit that is not proven.
+/// For a call that has 3 s, that is enough for the ramp of a first burst.
 const TOLERANCE_DIVISOR: u32 = 20;
 
 /// How long a call that is `allowed` so much time waits for a limit that is not proven.

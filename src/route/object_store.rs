@@ -1,4 +1,4 @@
-//! A place for the payloads that do not fit their channel.
+//! A place for the payloads that do not fit their sink.
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;

@@ -24,8 +24,9 @@ use crate::policy::anomaly::AnomalyFlags;
 #[must_use]
 pub struct Rule {
     test: Arc<Test>,
-    /// Whether it reads what the router has learned, and whether by key.
+    /// Whether it reads what has been learned of the traffic.
     pub(super) learned: bool,
+    /// Whether it needs each payload to have a key.
     pub(super) keyed: bool,
 }
 
@@ -69,7 +70,7 @@ impl Rule {
     }
 
     /// Payloads of a [key](crate::RouterBuilder::key_by) that takes far more than its share while
-    /// the main line is full. The reason is `noisy_key`. A batch has no line, so there it picks out nothing.
+    /// the main line is full. The reason is `noisy_key`. In a batch handler it picks out nothing.
     pub fn noisy_key() -> Self {
         Self::by_key("noisy_key", |flags| flags.noisy)
     }

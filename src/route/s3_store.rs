@@ -1,4 +1,4 @@
-//! An S3 bucket for the payloads that do not fit their channel.
+//! An S3 bucket for the payloads that do not fit their sink.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -28,7 +28,7 @@ use crate::{Error, ErrorKind, Throttle};
 pub(super) struct AttachedCall {
     pub call: CallState,
     pub lane: Lane,
-    /// Whether the guard is shared by many tables, so that a throttle on one is no news of the rest.
+    /// Whether the guard is shared by many tables, so that a throttle on one says nothing of the others.
     pub spans_tables: bool,
     pub idempotency: Idempotency,
     /// The user's settings. Credential loading and reconnects depend on them during an attempt.

@@ -9,8 +9,8 @@ use crate::aws::classify::HOOK_NAME;
 
 /// Tells the SDK that whatever the guard wants to send again can be, with no delay of the SDK's.
 ///
-/// It speaks of a response only if that carries it as a mark, so that the SDK's own reading of
-/// responses, by which it replaces bad connections, stays as it was.
+/// It classifies a response only if the interceptor has added `Resend` to its extensions. The SDK
+/// uses the classifiers to find bad connections too, and that must stay as it was.
 #[derive(Clone, Copy, Debug)]
 pub struct Resend;
 

@@ -14,7 +14,7 @@ const MAX_HOPS: u32 = 16;
 /// The count's name in a client context, and in a trace header.
 pub(crate) const FIELD: &str = "SidelineHops";
 
-/// The count for a payload's next hop. It has made `own` hops, or as many as the scope's event.
+/// The count for a payload's next hop: one more than its `own` count or the scope's, whichever is higher.
 pub(crate) fn next(own: u32) -> u32 {
     own.max(Scope::read(|scope| scope.hops).flatten().unwrap_or(0)).saturating_add(1)
 }

@@ -69,7 +69,9 @@ struct View {
     update: Option<(FleetState, Moment)>,
     /// Whether the guard's own breaker has opened since the fleet's was last seen open.
     is_unpublished: bool,
+    /// When this process last opened the fleet's breaker.
     opened_fleet: Option<Moment>,
+    /// Whether this process has won the next probe, and has not sent it yet.
     may_probe: bool,
     /// Whether the last sync found the breaker open and not probed for long.
     is_stale: bool,

@@ -1,7 +1,7 @@
 //! What a guard knows of its target: whether an attempt may go now, and what each result teaches.
 //!
 //! A new limit is a policy that is a field in `state`, is asked in `acquire`, and is told of each
-//! result in `learn`. No attempt goes past these.
+//! result in `learn`, or of each throttle in `throttle`. Every attempt goes through these.
 
 mod acquire;
 mod learn;

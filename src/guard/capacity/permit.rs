@@ -11,7 +11,8 @@ use crate::policy::outage::Position;
 pub(in crate::guard) enum History {
     #[default]
     None,
-    /// Only throttles, the last when so many calls had made a first attempt.
+    /// Only throttles. It holds the guard's count of first attempts at the time of the last, which
+    /// shows whether a new call has been sent since.
     Throttled(u64),
     Error,
 }
@@ -22,14 +23,15 @@ pub(in crate::guard) struct Permit {
     pub sent_at: Instant,
     pub generation: Generation,
     pub position: Position,
-    /// How many attempts had been sent, and how many were in flight, this one included.
+    /// How many attempts had been sent, this one included.
     pub sent: u32,
+    /// How many attempts were in flight, this one included.
     pub in_flight: u32,
     /// Whether it waited its turn under the limits.
     pub was_queued: bool,
     /// When it must be cut short. Its call fills this in.
     pub cutoff: Option<Instant>,
-    /// Whether its duration is wanted.
+    /// Whether it is timed, as a sample of latency.
     pub is_sample: bool,
 }
 
@@ -43,7 +45,7 @@ impl Permit {
 /// What the gate must know of an attempt that has ended.
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::guard) struct Feedback {
-    /// It was throttled, and a limit that holds every call explains that.
+    /// It was throttled, and a learned limit now queues all calls, so this one needs no backoff.
     pub is_explained: bool,
     /// It was a probe, and the breaker refuses calls for this long.
     pub failed_probe: Option<Duration>,

@@ -44,10 +44,10 @@ pub(in crate::guard) struct Capacity {
     pub(super) congestion: Congestion,
     /// The latest throttles, or faults if the target has never throttled.
     pub(super) throttles: Cluster,
-    /// A minute after the queue last grew or lost a call.
+    /// Until then the queue counts as losing calls. It is a minute after the last overload ends.
     pub losing_until: Instant,
     pub freezes: FreezeDetector,
-    /// Holds the other counters.
+    /// The counters of throttles, faults, failures and refusals. `snapshot` fills in the other fields.
     pub stats: Stats,
     pub effects: Effects,
     pub(super) parent: Option<Member>,
@@ -56,7 +56,7 @@ pub(in crate::guard) struct Capacity {
     pub(super) paused_until: Option<Instant>,
     /// Pauses since the last answer.
     pub(super) pauses: u32,
-    /// Until an attempt has succeeded, one that is cut sooner than this is no fault of the target.
+    /// Until an attempt has succeeded, one that times out sooner than this is no fault of the target.
     pub(super) min_timeout_fault: Duration,
     pub(super) breaker_enabled: bool,
     pub(super) throttling: Debounce,
@@ -104,7 +104,7 @@ impl Capacity {
         self.limiter.is_ramping() && !self.pacer.is_pacing() && self.slots() == self.own_slots()
     }
 
-    /// Whether new calls may pass some limit.
+    /// Whether a throttle has contradicted a learned limit, so that new calls may bypass it.
     #[inline]
     pub fn has_doubt(&self) -> bool {
         self.limiter.is_doubted()

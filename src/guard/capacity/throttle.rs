@@ -19,7 +19,8 @@ pub(in crate::guard) const PAUSE: Backoff =
 const IDLE_SHARE: f64 = 0.03;
 
 impl Capacity {
-    /// Says whether a limit that holds every call explains the throttle.
+    /// Lowers the limit that the throttle concerns. Says whether that limit is trusted, and so
+    /// queues all calls.
     pub(super) fn on_throttle(&mut self, permit: &Permit, by: Throttle, now: Instant) -> bool {
         self.catch_up();
         self.stats.throttles += 1;
@@ -82,7 +83,8 @@ impl Capacity {
         }
     }
 
-    /// Tells the limit that is concerned. Also says whether that limit now holds the next call.
+    /// Tells the limit that is concerned. Returns what it did, and whether it now keeps the next
+    /// call from being sent.
     fn lower_limit(
         &mut self,
         throttled: &Throttled,

@@ -37,7 +37,8 @@ impl Gate {
         policy.tolerance().is_some_and(|time| self.joined_at - policy.started > time)
     }
 
-    /// A queue that keeps growing will lose calls, and in order of arrival it delays all the others.
+    /// Treats a queue that keeps growing as overload. Some of its calls will miss their deadlines,
+    /// and serving the oldest first would make the others late too.
     pub(super) fn check_growth(&mut self, policy: &WaitPolicy, now: Instant) {
         let period = policy.tolerance().unwrap_or(TRANSIENT_WINDOW).min(TRANSIENT_WINDOW / 4);
         if now - self.measured_at < period {
@@ -50,13 +51,14 @@ impl Gate {
         self.measured_length = self.queue.len();
     }
 
+    /// Serves the calls of this priority that have deadlines newest first, `until` then.
     pub(super) fn on_overload(&mut self, priority: Priority, until: Instant) {
         let overloaded_until = &mut self.overloaded_until[priority as usize];
         *overloaded_until = until.max(*overloaded_until);
         self.capacity.losing_until = after(until, EVIDENCE_TTL);
     }
 
-    /// How many calls one caller must have in flight to be the reason that the queue is long.
+    /// The number of calls in flight from which one key counts as the cause of a long queue.
     /// `None` if the queue is short, or the limits are still being raised.
     pub fn saturation_threshold(&self, now: Instant) -> Option<u32> {
         /// A shorter queue comes and goes by chance.

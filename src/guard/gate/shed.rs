@@ -9,7 +9,8 @@ use crate::policy::breaker::TRANSIENT_WINDOW;
 use crate::policy::{after, before, earlier, seconds};
 
 impl Gate {
-    /// Sheds a waiter that cannot be served in time. If it is kept, returns when to look at it again.
+    /// Sheds a waiter that cannot be served in time, and then returns `None`. If the waiter is kept,
+    /// returns when to look at it again, which may be never.
     pub(super) fn shed_or_keep(&mut self, key: Key, now: Instant) -> Option<Option<Instant>> {
         let Waiter { policy, is_held, .. } = self.queue[key];
         let has_newer = self.has_newer(&policy);
@@ -26,8 +27,8 @@ impl Gate {
         let rejection = if let Some(until) = refused {
             Rejection::breaker_open(until - now)
         } else if last_start.is_some_and(|at| at <= now) {
-            // Order of arrival is failing. It gets another chance once shedding has stopped for as
-            // long as this call waited.
+            // Serving the oldest first has lost this call. The newest go first until none has been
+            // shed for as long as this one waited.
             self.on_overload(policy.priority, after(now, now - policy.started));
             self.held_back(ErrorKind::Deadline, now)
         } else {

@@ -1,4 +1,4 @@
-//! What the gate keeps.
+//! The gate's fields: the target's capacity, the queue, and what is known of the load.
 
 use std::mem;
 use std::time::{Duration, Instant};

@@ -10,14 +10,14 @@ use tokio::task::AbortHandle;
 
 #[derive(Debug, Default)]
 pub(in crate::guard) struct Timer {
-    /// That of the last waiter to be polled.
+    /// The runtime on which a waiter was last polled. The task is spawned there.
     runtime: Option<Handle>,
     /// Whether waiters have come from more than one runtime.
     pub has_moved: bool,
     fires_at: Option<Instant>,
     /// Whether a task has yet to be started for `fires_at`.
     is_pending: bool,
-    /// Counts the tasks, so that one that was replaced is not heard.
+    /// Numbers the tasks, so that the end of one that was replaced is ignored.
     serial: u64,
     task: Option<AbortHandle>,
 }

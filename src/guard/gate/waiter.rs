@@ -54,6 +54,7 @@ pub(super) struct Waiter {
     pub has_asked: bool,
     /// The gate's count of calls served when it joined.
     pub served_before: u32,
-    /// Whether it came to an open breaker, and so waits only while that holds calls.
+    /// Whether the breaker was open when it joined. It is refused once the breaker stops letting
+    /// calls wait for a probe.
     pub is_held: bool,
 }

@@ -24,7 +24,8 @@ pub(in crate::guard) struct RetryState {
     pub(super) arrivals: Option<u64>,
     /// Whether the budget has paid for the next attempt.
     pub(super) is_paid: bool,
-    /// Whether the next attempt is one that neither the budget nor the queue provides for.
+    /// Whether the next attempt is an extra retry: the plain SDK would have given up by now, and the
+    /// call does not return to a queue.
     pub(super) is_extra: bool,
     /// The user's own delays, once the first has been taken.
     pub(super) schedule: Option<Delays>,

@@ -1,4 +1,4 @@
-//! What a batch's builder settles.
+//! The settings of a batch handler.
 
 use std::time::Duration;
 

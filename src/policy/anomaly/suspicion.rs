@@ -11,7 +11,7 @@ const SUSPECT_AT: u8 = 5;
 const TOP_SCORE: u8 = 2 * SUSPECT_AT - 1;
 
 /// Meanwhile the other keys must have had this many good results, and this many for each bad one.
-/// Otherwise it is the function that is sick.
+/// Otherwise it is the function that is failing, and not the key.
 const FEWEST_GOOD: u32 = 10;
 const GOOD_FOR_EACH_BAD: u32 = 3;
 

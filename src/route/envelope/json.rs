@@ -10,7 +10,7 @@ use super::header::{FORMAT, Header};
 use super::{Content, Envelope, S3Pointer};
 use crate::aws::json::{JsonError, from_json};
 
-/// No channel carries a larger message: it is the most that a Kinesis stream can be set to take.
+/// No sink carries a larger message: it is the most that a Kinesis stream can be set to take.
 pub(in crate::route) const MAX_ENCODED: usize = 10 * 1024 * 1024;
 
 #[derive(Serialize, Deserialize)]

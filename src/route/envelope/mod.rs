@@ -43,7 +43,7 @@ pub(crate) enum Content {
     S3(S3Pointer),
 }
 
-/// Where a payload that was too large for its channel is kept.
+/// Where a payload that was too large for its sink is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct S3Pointer {
@@ -64,7 +64,7 @@ impl Envelope {
         }
     }
 
-    /// Where the payload is, if it was too large for its channel.
+    /// Where the payload is, if it was too large for its sink.
     pub fn s3(&self) -> Option<&S3Pointer> {
         match &self.content {
             Content::Inline(_) => None,

@@ -1,4 +1,4 @@
-//! What a redrive's builder settles.
+//! The settings of a redrive.
 
 use crate::{Envelope, Fate, Invoker, Rate, Reader};
 

@@ -25,7 +25,7 @@ impl RedriveRun<'_> {
             Ok(envelopes) => envelopes,
             Err(ReadError::Unknown) => {
                 let DeadLetter { envelope, shows_delivery } = dead_letter(record, body);
-                // Nothing says whether the function takes this bare or in an event.
+                // It is not known whether the function expects this payload alone or as a record in a batch.
                 if !shows_delivery {
                     let is_wanted = self.config.passes_filters(&envelope);
                     let fate = if is_wanted { Fate::Unreadable } else { Fate::Filtered };

@@ -58,7 +58,7 @@ pub struct Redrive(Arc<Inner>);
 struct Inner {
     source: Box<dyn MessageSource>,
     config: Config,
-    /// Those that are done are kept from run to run.
+    /// The ids of envelopes that are done are kept from run to run.
     dedup: DedupCache,
 }
 

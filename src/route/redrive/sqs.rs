@@ -25,7 +25,7 @@ use crate::{AwsError, Error};
 const VISIBILITY_WHILE_HANDLED: i32 = 120;
 const HEARTBEAT: Duration = Duration::from_secs(40);
 
-/// Seconds for which a message that stays is hidden from this run. Its end brings them all back.
+/// Seconds for which a message that stays is hidden from this run. When the run ends, all are shown again.
 const VISIBILITY_WHEN_LEFT: i32 = 900;
 
 /// Seconds after which a queue that gives nothing is empty. A long poll asks all of SQS's servers.
