@@ -52,6 +52,7 @@ pub enum Status {
 /// One stretch of throttling or errors, or the peak of concurrency.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
+#[doc(alias = "incident")]
 pub struct Episode {
     /// When it began.
     #[serde(with = "humantime_serde")]
@@ -81,6 +82,7 @@ pub struct Episode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[doc(alias("limit", "bottleneck"))]
 pub enum Wall {
     /// The concurrency that all functions of the region share.
     AccountQuota,
@@ -139,6 +141,7 @@ pub struct Suspect {
 /// One thing to change.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
+#[doc(alias = "remediation")]
 pub struct Remedy {
     /// What, and why.
     pub advice: String,

@@ -68,6 +68,7 @@ impl<T> Builder<T> {
 
     /// The bounds within which the concurrency limit is learned. `8..=8` fixes it at 8.
     /// The default is `1..=10_000`.
+    #[doc(alias = "bulkhead")]
     pub fn concurrency(mut self, bounds: RangeInclusive<u32>) -> Self {
         let values = &mut self.settings.values;
         values.min_concurrency = *bounds.start();
@@ -83,12 +84,14 @@ impl<T> Builder<T> {
     }
 
     /// A quota that attempts never exceed. Rate throttles are learned from with or without one.
+    #[doc(alias = "rate_limit")]
     pub fn rate(mut self, rate: Rate) -> Self {
         self.settings.values.rate = Some(rate);
         self
     }
 
     /// How many calls may wait for a slot before new ones are refused. The default is 100,000.
+    #[doc(alias = "queue_size")]
     pub fn max_waiting(mut self, calls: usize) -> Self {
         self.settings.values.max_waiting = calls;
         self
@@ -144,6 +147,7 @@ impl<T> Builder<T> {
 
     /// Whether an attempt that may have run can be sent again. By default a closure given to
     /// [`Guard::call`] can, and an AWS request only if it is known to be safe.
+    #[doc(alias = "idempotent")]
     pub fn repeatable(mut self, yes: bool) -> Self {
         self.settings.values.repeatable = Some(yes);
         self
@@ -157,6 +161,7 @@ impl<T> Builder<T> {
     }
 
     /// Whether the circuit breaker can open. The default is yes.
+    #[doc(alias = "circuit_breaker")]
     pub fn breaker(mut self, enabled: bool) -> Self {
         self.settings.values.breaker = enabled;
         self
@@ -181,6 +186,7 @@ impl<T> Builder<T> {
     /// The longest that the breaker stays open before its first probe. Failed probes stretch it up
     /// to fourfold. By default it holds calls and probes quickly for a second, and with a stated
     /// threshold the cool-down is 1 s.
+    #[doc(alias = "reset_timeout")]
     pub fn breaker_cool_down(mut self, time: Duration) -> Self {
         self.settings.values.breaker_cool_down = Some(time);
         self

@@ -93,6 +93,7 @@ impl<Op, Fut, E, C> Call<Op, Fut, E, C> {
 
     /// Says whether an attempt that may have run can be sent again. The default is the guard's
     /// [setting](crate::Builder::repeatable), and without one, yes.
+    #[doc(alias = "idempotent")]
     pub fn repeatable(mut self, yes: bool) -> Self {
         self.state.amend(|spec| spec.repeatable = Some(yes));
         self

@@ -32,6 +32,7 @@ use crate::sync::{Mutex, MutexGuard, lock};
 /// # }
 /// ```
 #[derive(Clone)]
+#[doc(alias("circuit breaker", "bulkhead", "rate limiter", "adaptive concurrency", "retry"))]
 pub struct Guard(Arc<Shared>);
 
 #[repr(C)]

@@ -29,6 +29,7 @@ pub(crate) const ASYNC_SUFFIX: &str = "#async";
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, Default)]
+#[doc(alias = "registry")]
 pub struct Guards(Arc<Shared>);
 
 #[derive(Debug, Default)]

@@ -35,6 +35,7 @@ tokio::task_local! {
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
+#[doc(alias("context", "deadline propagation"))]
 pub struct Scope {
     pub(crate) deadline: Option<Instant>,
     /// Applies to guards that have no patience of their own.

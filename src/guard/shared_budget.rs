@@ -30,6 +30,7 @@ use crate::sync::{Mutex, lock};
 /// # Ok::<(), sideline::SettingsError>(())
 /// ```
 #[derive(Clone, Debug)]
+#[doc(alias("bulkhead", "concurrency pool"))]
 pub struct SharedBudget(Arc<Mutex<Pool>>);
 
 #[derive(Debug)]

@@ -63,6 +63,7 @@ impl<S> Scoped<S> {
     }
 
     /// Refuses an invoke or a diversion that would make a chain longer than this. The default is 16.
+    #[doc(alias = "recursion limit")]
     pub fn max_hops(mut self, hops: u32) -> Self {
         self.max_hops = Some(hops);
         self

@@ -71,6 +71,7 @@ impl Rule {
 
     /// Payloads of a [key](crate::RouterBuilder::key_by) that takes far more than its share while
     /// the main line is full. The reason is `noisy_key`. In a batch handler it picks out nothing.
+    #[doc(alias("noisy neighbor", "hot key"))]
     pub fn noisy_key() -> Self {
         Self::by_key("noisy_key", |flags| flags.noisy)
     }

@@ -22,6 +22,7 @@ use crate::{AwsError, Envelope, Error, S3Pointer, Verdict};
 /// outlasts the side line's retention.
 #[derive(Clone, Debug)]
 #[must_use]
+#[doc(alias = "claim check")]
 pub struct S3Store {
     client: GuardedClient<Client>,
     bucket: Arc<str>,

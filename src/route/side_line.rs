@@ -17,6 +17,7 @@ type DryRun = dyn Fn(&Request, &str) + Send + Sync;
 ///
 /// A [batch handler](crate::handler::Batch) takes one. A [`Router`](crate::Router) makes its own.
 #[must_use]
+#[doc(alias("dead-letter queue", "DLQ"))]
 pub struct SideLine {
     sender: EnvelopeSender,
     rule: Option<Rule>,
@@ -81,6 +82,7 @@ impl SideLine {
 
     /// Keeps payloads that do not fit the sink in `store`, and diverts a pointer to them.
     #[cfg(feature = "s3")]
+    #[doc(alias = "claim check")]
     pub fn overflow(mut self, store: crate::S3Store) -> Self {
         self.sender.overflow = Some(Box::new(store));
         self

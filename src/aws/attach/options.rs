@@ -58,6 +58,7 @@ impl CallOptions {
     }
 
     /// Says whether an attempt that may have run can be sent again.
+    #[doc(alias = "idempotent")]
     pub fn repeatable(mut self, yes: bool) -> Self {
         self.repeatable = Some(yes);
         self

@@ -77,6 +77,7 @@ impl Request {
 
     /// Says whether the function may run twice on this payload. The default is the guard's
     /// [setting](crate::Builder::repeatable), and without one, no.
+    #[doc(alias = "idempotent")]
     pub fn repeatable(mut self, yes: bool) -> Self {
         self.options = self.options.repeatable(yes);
         self

@@ -27,6 +27,7 @@ use crate::Builder;
 /// }
 /// ```
 #[derive(Clone, Debug)]
+#[doc(alias = "distributed circuit breaker")]
 pub struct FleetBreaker(Arc<Store>);
 
 impl FleetBreaker {

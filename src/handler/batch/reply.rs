@@ -5,6 +5,7 @@ use serde::Serialize;
 /// A partial batch response. It names the records that Lambda must deliver again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[doc(alias("partial batch response", "batchItemFailures"))]
 pub struct BatchReply {
     batch_item_failures: Vec<Item>,
 }

@@ -53,6 +53,7 @@ use crate::{RedriveError, Summary};
 /// # }
 /// ```
 #[derive(Clone)]
+#[doc(alias = "replay")]
 pub struct Redrive(Arc<Inner>);
 
 struct Inner {

@@ -8,6 +8,7 @@ use crate::{AwsError, Error};
 /// What became of one payload in a redrive. Only the first two leave the side line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
+#[doc(alias = "outcome")]
 pub enum Fate {
     /// The function handled it.
     Done,

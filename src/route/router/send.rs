@@ -42,6 +42,7 @@ type HandBack = dyn Fn(&Error<AwsError>) -> bool + Send + Sync;
 /// # }
 /// ```
 #[derive(Clone)]
+#[doc(alias("dead-letter queue", "DLQ"))]
 pub struct Router(pub(super) Arc<Config>);
 
 pub(super) struct Config {

@@ -31,6 +31,7 @@ pub type SinkError = Box<dyn StdError + Send + Sync>;
 ///     }
 /// }
 /// ```
+#[doc(alias = "destination")]
 pub trait Sink: Send + Sync + 'static {
     /// The largest body that the channel takes, in bytes.
     fn max_size(&self) -> usize;
@@ -44,6 +45,7 @@ pub trait Sink: Send + Sync + 'static {
 /// An encoded [`Envelope`](crate::Envelope), on its way to a [`Sink`].
 #[derive(Clone, Copy)]
 #[non_exhaustive]
+#[doc(alias = "message")]
 pub struct Parcel<'a> {
     /// The envelope's id, by which a channel can drop repeats.
     pub id: &'a str,

@@ -7,6 +7,7 @@ use crate::{AwsError, Error};
 
 /// The part of a [`Table`](crate::Table)'s batch that was not done. No item is in its text.
 #[derive(Clone)]
+#[doc(alias("UnprocessedItems", "UnprocessedKeys"))]
 pub struct Undone {
     pub(super) left: Vec<(Item, Error<AwsError>)>,
     pub(super) found: Vec<Item>,
