@@ -1,13 +1,16 @@
-//! The async shell around the policies. It knows nothing of any service.
+//! Applies the policies to async calls. It knows nothing of any service.
 //!
 //! A [`Guard`] is a lock around a `gate`, which is a queue in front of the target's `capacity`.
 //! Each call is a `call_state`, which takes a permit from the gate for each attempt, and asks
 //! `retry` what to do after a failure.
 
+#[cfg(feature = "backoff")]
+mod backoff_crate;
 mod builder;
 mod call;
 pub(crate) mod call_state;
 mod capacity;
+mod debounce;
 mod effects;
 mod event;
 mod freeze;
@@ -22,8 +25,6 @@ mod priority;
 mod rate;
 pub(crate) mod registry;
 mod retry;
-#[cfg(feature = "backoff")]
-mod schedule;
 mod scope;
 pub(crate) mod settings;
 pub(crate) mod settings_error;

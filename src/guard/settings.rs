@@ -10,8 +10,8 @@ use super::settings_error::{SettingsError, require};
 use super::shared_breaker::Connect;
 use super::{Event, Rate, SharedBudget};
 use crate::policy::backoff::Backoff;
-use crate::policy::budget;
 use crate::policy::outage::Thresholds;
+use crate::policy::retry_budget;
 
 /// How long a call with no deadline waits on a target that makes no progress.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -165,11 +165,11 @@ impl Values {
     }
 
     pub(super) fn retry_budget(&self) -> Option<(u32, f64)> {
-        stated_pair(self.retry_reserve, self.retry_ratio, budget::DEFAULT)
+        stated_pair(self.retry_reserve, self.retry_ratio, retry_budget::DEFAULT)
     }
 }
 
-/// A file may state either half of a pair alone.
+/// Two settings that belong together. If a file states only one, the other takes its default.
 fn stated_pair<A, B>(a: Option<A>, b: Option<B>, defaults: (A, B)) -> Option<(A, B)> {
     (a.is_some() || b.is_some()).then(|| (a.unwrap_or(defaults.0), b.unwrap_or(defaults.1)))
 }

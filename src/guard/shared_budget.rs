@@ -12,7 +12,7 @@ use std::time::Instant;
 use super::Priority;
 use super::settings_error::{SettingsError, require};
 use crate::policy::limit::Limiter;
-use crate::policy::trust::{Bypass, Response, Throttled};
+use crate::policy::trust::{Bypass, LimitAction, Throttled};
 use crate::sync::{Mutex, lock};
 
 /// Concurrency that several guards share, such as a region's Lambda quota. Clones are the same budget.
@@ -30,6 +30,7 @@ use crate::sync::{Mutex, lock};
 /// # Ok::<(), sideline::SettingsError>(())
 /// ```
 #[derive(Clone, Debug)]
+#[doc(alias("bulkhead", "concurrency pool"))]
 pub struct SharedBudget(Arc<Mutex<Pool>>);
 
 #[derive(Debug)]
@@ -92,7 +93,7 @@ impl Default for SharedBudget {
     }
 }
 
-/// One guard's part in a budget.
+/// One guard's membership of a budget, which is that guard's parent.
 #[derive(Debug)]
 pub(super) struct Member {
     budget: SharedBudget,
@@ -162,19 +163,21 @@ impl Member {
             arrival,
         };
         let next_step = if pool.free() == 0 { pool.limiter.on_full(now) } else { None };
-        let result = if pool.queue.range(..rank).take(pool.free()).count() < pool.free() {
+        let ahead = pool.queue.range(..rank).take(pool.free()).count();
+        let result = if ahead < pool.free() {
             *held += 1;
             pool.in_flight += 1;
             Ok(())
         } else {
-            pool.queue.insert(*self.rank.insert(rank), Some(self.waker.clone()));
+            self.rank = Some(rank);
+            pool.queue.insert(rank, Some(self.waker.clone()));
             Err(next_step.or_else(|| pool.limiter.next_step(now)))
         };
         pool.wake_next(wakers);
         result
     }
 
-    /// Leaves the queue, with nothing to send that only the budget holds back.
+    /// Leaves the queue, because the guard has no call that waits for the budget alone.
     pub fn leave_queue(&mut self, wakers: &mut Vec<Waker>) {
         if let Some(rank) = self.rank.take() {
             let pool = &mut *lock(&self.budget.0);
@@ -205,7 +208,7 @@ impl Member {
         throttled: &Throttled,
         is_costly: bool,
         now: Instant,
-    ) -> (Response, bool) {
+    ) -> (LimitAction, bool) {
         let pool = &mut *lock(&self.budget.0);
         let own = throttled.others + 1;
         if self.held.is_none() {
@@ -215,9 +218,8 @@ impl Member {
             pool.limiter.widen(own);
         }
         let others = pool.in_flight - 1;
-        let response =
-            pool.limiter.on_throttle(&Throttled { others, ..*throttled }, is_costly, now);
-        (response, others >= pool.limiter.slots())
+        let action = pool.limiter.on_throttle(&Throttled { others, ..*throttled }, is_costly, now);
+        (action, others >= pool.limiter.slots())
     }
 
     pub fn on_own_throttle(&mut self, wakers: &mut Vec<Waker>) {

@@ -28,7 +28,7 @@ use crate::{Error, ErrorKind, Throttle};
 pub(super) struct AttachedCall {
     pub call: CallState,
     pub lane: Lane,
-    /// Whether the guard is shared by many tables, so that a throttle on one is no news of the rest.
+    /// Whether the guard is shared by many tables, so that a throttle on one says nothing of the others.
     pub spans_tables: bool,
     pub idempotency: Idempotency,
     /// The user's settings. Credential loading and reconnects depend on them during an attempt.
@@ -76,7 +76,9 @@ pub(super) async fn admit(cfg: &ConfigBag) -> Result<(), BoxError> {
         let return_at = refusal.retry_after().map(|wait| after(now(), wait));
         // A long poll is called in a loop, which an instant refusal would turn into a busy one.
         let must_pause = attached.is_long_poll() && refusal.kind() == ErrorKind::BreakerOpen;
-        (refusal, earlier(return_at, attached.call.spec().last_start()).filter(|_| must_pause))
+        let pause =
+            if must_pause { earlier(return_at, attached.call.spec().last_start()) } else { None };
+        (refusal, pause)
     };
     if let Some(until) = pause {
         tokio::time::sleep_until(until.into()).await;
@@ -108,7 +110,7 @@ impl AttachedCall {
         }
         if matches!(verdict.class, Class::MayHaveRun | Class::LostConnection)
             && call.spec().repeatable.is_none()
-            && let Some(life) = self.idempotency.within()
+            && let Some(life) = self.idempotency.resend_window()
         {
             call.set_idempotent_for(life);
         }

@@ -69,7 +69,9 @@ struct View {
     update: Option<(FleetState, Moment)>,
     /// Whether the guard's own breaker has opened since the fleet's was last seen open.
     is_unpublished: bool,
+    /// When this process last opened the fleet's breaker.
     opened_fleet: Option<Moment>,
+    /// Whether this process has won the next probe, and has not sent it yet.
     may_probe: bool,
     /// Whether the last sync found the breaker open and not probed for long.
     is_stale: bool,
@@ -164,8 +166,9 @@ impl Connection {
             Ok(written) => {
                 let mut view = lock(&self.view);
                 view.update = None;
-                view.opened_fleet =
-                    (item.state == FleetState::Closed).then_some(at).or(view.opened_fleet);
+                if item.state == FleetState::Closed {
+                    view.opened_fleet = Some(at);
+                }
                 Ok(Synced { item: written, has_won_probe: is_claim, ..synced })
             }
             Err(FleetError::Conflict) => Ok(synced),
@@ -198,7 +201,9 @@ impl Connection {
         let state = view.state();
         view.is_unpublished &= state == FleetState::Closed;
         drop(view);
-        if let (Err(error), false) = (result, was_failing) {
+        if let Err(error) = result
+            && !was_failing
+        {
             tracing::warn!(
                 guard = local.name(),
                 error,

@@ -4,20 +4,21 @@ use std::time::{Duration, Instant};
 
 use super::Permit;
 use crate::clock::entropy;
-use crate::guard::effects::{Effects, Episode};
+use crate::guard::debounce::Debounce;
+use crate::guard::effects::Effects;
 use crate::guard::freeze::FreezeDetector;
 use crate::guard::settings::Values;
 use crate::guard::shared_breaker::Opening;
 use crate::guard::shared_budget::Member;
 use crate::policy::before;
-use crate::policy::breaker::{BLIP, Breaker, Change};
-use crate::policy::budget::RetryBudget;
+use crate::policy::breaker::{Breaker, Change, TRANSIENT_WINDOW};
 use crate::policy::cluster::Cluster;
 use crate::policy::congestion::Congestion;
 use crate::policy::latency::Latency;
 use crate::policy::limit::Limiter;
 use crate::policy::pace::Pacer;
 use crate::policy::quota::Quota;
+use crate::policy::retry_budget::RetryBudget;
 use crate::policy::stall::Progress;
 use crate::{BreakerState, Event, Limit, Rate, Stats};
 
@@ -43,10 +44,10 @@ pub(in crate::guard) struct Capacity {
     pub(super) congestion: Congestion,
     /// The latest throttles, or faults if the target has never throttled.
     pub(super) throttles: Cluster,
-    /// A minute after the queue last grew or lost a call.
+    /// Until then the queue counts as losing calls. It is a minute after the last overload ends.
     pub losing_until: Instant,
     pub freezes: FreezeDetector,
-    /// Holds the other counters.
+    /// The counters of throttles, faults, failures and refusals. `snapshot` fills in the other fields.
     pub stats: Stats,
     pub effects: Effects,
     pub(super) parent: Option<Member>,
@@ -55,10 +56,10 @@ pub(in crate::guard) struct Capacity {
     pub(super) paused_until: Option<Instant>,
     /// Pauses since the last answer.
     pub(super) pauses: u32,
-    /// Until an attempt has succeeded, one that is cut sooner than this is no fault of the target.
+    /// Until an attempt has succeeded, one that times out sooner than this is no fault of the target.
     pub(super) min_timeout_fault: Duration,
     pub(super) breaker_enabled: bool,
-    pub(super) throttling: Episode,
+    pub(super) throttling: Debounce,
     rng: fastrand::Rng,
     seeded: bool,
 }
@@ -88,9 +89,11 @@ impl Capacity {
             quota: values.rate.and_then(|rate| rate.quota(now)),
             paused_until: None,
             pauses: 0,
-            min_timeout_fault: values.deadline.map_or(BLIP, |deadline| (deadline / 2).min(BLIP)),
+            min_timeout_fault: values
+                .deadline
+                .map_or(TRANSIENT_WINDOW, |deadline| (deadline / 2).min(TRANSIENT_WINDOW)),
             breaker_enabled: values.breaker,
-            throttling: Episode::default(),
+            throttling: Debounce::default(),
             rng: values.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
             seeded: values.seed.is_some(),
         }
@@ -101,7 +104,7 @@ impl Capacity {
         self.limiter.is_ramping() && !self.pacer.is_pacing() && self.slots() == self.own_slots()
     }
 
-    /// Whether new calls may pass some limit.
+    /// Whether a throttle has contradicted a learned limit, so that new calls may bypass it.
     #[inline]
     pub fn has_doubt(&self) -> bool {
         self.limiter.is_doubted()

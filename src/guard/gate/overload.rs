@@ -2,22 +2,23 @@
 
 use std::time::{Duration, Instant};
 
+use super::state::DroppedCall;
 use super::{Gate, WaitPolicy};
 use crate::Priority;
-use crate::policy::breaker::BLIP;
-use crate::policy::trust::CLUSTER;
-use crate::policy::{MEMORY, after};
+use crate::policy::breaker::TRANSIENT_WINDOW;
+use crate::policy::trust::CLUSTER_THRESHOLD;
+use crate::policy::{EVIDENCE_TTL, after};
 
 impl Gate {
     /// A call with no deadline was dropped at this `age`. Its caller may have a timeout of its own, so
     /// for a while the gate expects as much of the others. It sheds none of them for it.
     pub fn on_dropped(&mut self, age: Duration, now: Instant) {
-        self.dropped = Some((now, age));
+        self.last_dropped = Some(DroppedCall { at: now, age });
     }
 
     pub fn with_expected_end(&self, policy: WaitPolicy, now: Instant) -> WaitPolicy {
-        let timeout = self.dropped.filter(|(at, _)| now - *at < MEMORY);
-        let guess = timeout.map(|(_, age)| after(policy.started, age)).filter(|end| now < *end);
+        let recent = self.last_dropped.filter(|call| now - call.at < EVIDENCE_TTL);
+        let guess = recent.map(|call| after(policy.started, call.age)).filter(|end| now < *end);
         WaitPolicy { expected_end: policy.deadline.or(guess), ..policy }
     }
 
@@ -28,7 +29,7 @@ impl Gate {
 
     /// Whether so many calls wait that the gate spaces them out, and they need no long backoff.
     pub fn has_backlog(&self) -> bool {
-        self.queue.len() >= CLUSTER as usize
+        self.queue.len() >= CLUSTER_THRESHOLD as usize
     }
 
     /// Whether calls have joined the queue well after this one began.
@@ -36,26 +37,28 @@ impl Gate {
         policy.tolerance().is_some_and(|time| self.joined_at - policy.started > time)
     }
 
-    /// A queue that keeps growing will lose calls, and in order of arrival it delays all the others.
+    /// Treats a queue that keeps growing as overload. Some of its calls will miss their deadlines,
+    /// and serving the oldest first would make the others late too.
     pub(super) fn check_growth(&mut self, policy: &WaitPolicy, now: Instant) {
-        let (measured_at, length) = self.measured;
-        let period = policy.tolerance().unwrap_or(BLIP).min(BLIP / 4);
-        if now - measured_at < period {
+        let period = policy.tolerance().unwrap_or(TRANSIENT_WINDOW).min(TRANSIENT_WINDOW / 4);
+        if now - self.measured_at < period {
             return;
         }
-        if length > 0 && self.queue.len() > length {
+        if self.measured_length > 0 && self.queue.len() > self.measured_length {
             self.on_overload(policy.priority, after(now, 2 * period));
         }
-        self.measured = (now, self.queue.len());
+        self.measured_at = now;
+        self.measured_length = self.queue.len();
     }
 
+    /// Serves the calls of this priority that have deadlines newest first, `until` then.
     pub(super) fn on_overload(&mut self, priority: Priority, until: Instant) {
         let overloaded_until = &mut self.overloaded_until[priority as usize];
         *overloaded_until = until.max(*overloaded_until);
-        self.capacity.losing_until = after(until, MEMORY);
+        self.capacity.losing_until = after(until, EVIDENCE_TTL);
     }
 
-    /// How many calls one caller must have in flight to be the reason that the queue is long.
+    /// The number of calls in flight from which one key counts as the cause of a long queue.
     /// `None` if the queue is short, or the limits are still being raised.
     pub fn saturation_threshold(&self, now: Instant) -> Option<u32> {
         /// A shorter queue comes and goes by chance.

@@ -10,14 +10,14 @@ use tokio::task::AbortHandle;
 
 #[derive(Debug, Default)]
 pub(in crate::guard) struct Timer {
-    /// That of the last waiter to be polled.
+    /// The runtime on which a waiter was last polled. The task is spawned there.
     runtime: Option<Handle>,
     /// Whether waiters have come from more than one runtime.
     pub has_moved: bool,
     fires_at: Option<Instant>,
     /// Whether a task has yet to be started for `fires_at`.
     is_pending: bool,
-    /// Counts the tasks, so that one that was replaced is not heard.
+    /// Numbers the tasks, so that the end of one that was replaced is ignored.
     serial: u64,
     task: Option<AbortHandle>,
 }
@@ -72,7 +72,9 @@ impl Timer {
         if is_present {
             self.fires_at = None;
             self.is_pending = false;
-            self.runtime.take_if(|_| !has_fired);
+            if !has_fired {
+                self.runtime = None;
+            }
         }
         is_present
     }
@@ -81,7 +83,9 @@ impl Timer {
 impl TimerStart {
     /// Starts the task. `ended` hears whether it fired, or was dropped with its runtime or replaced.
     pub fn spawn(self, ended: impl FnMut(bool) + Send + 'static) -> AbortHandle {
-        self.replaces.iter().for_each(AbortHandle::abort);
+        if let Some(replaced) = &self.replaces {
+            replaced.abort();
+        }
         let mut callback = Callback { ended, has_fired: false };
         let at = self.at.into();
         let task = async move {

@@ -10,7 +10,7 @@ use crate::policy::trust::tolerance;
 
 /// A call that asks for a permit.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::guard) struct Applicant<'a> {
+pub(in crate::guard) struct PermitRequest<'a> {
     pub spec: &'a CallSpec,
     pub history: History,
     /// Whether it may go past the queue and the limits that are in doubt.
@@ -54,6 +54,7 @@ pub(super) struct Waiter {
     pub has_asked: bool,
     /// The gate's count of calls served when it joined.
     pub served_before: u32,
-    /// Whether it came to an open breaker, and so waits only while that holds calls.
+    /// Whether the breaker was open when it joined. It is refused once the breaker stops letting
+    /// calls wait for a probe.
     pub is_held: bool,
 }

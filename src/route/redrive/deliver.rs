@@ -12,7 +12,7 @@ use super::run::RedriveRun;
 use crate::aws::arn::FunctionName;
 use crate::error::Blame;
 use crate::route::event_record;
-use crate::route::reader::dead_letter::dead_letter;
+use crate::route::reader::dead_letter::{DeadLetter, dead_letter};
 use crate::{
     AwsError, Envelope, Error, ErrorKind, Fate, Invoker, ReadError, Reply, Request, Scope,
 };
@@ -24,14 +24,12 @@ impl RedriveRun<'_> {
         let envelopes = match self.config.reader.open(&body).await {
             Ok(envelopes) => envelopes,
             Err(ReadError::Unknown) => {
-                let (envelope, shows_delivery) = dead_letter(record, body);
-                // Nothing says whether the function takes this bare or in an event.
+                let DeadLetter { envelope, shows_delivery } = dead_letter(record, body);
+                // It is not known whether the function expects this payload alone or as a record in a batch.
                 if !shows_delivery {
                     let is_wanted = self.config.passes_filters(&envelope);
-                    self.record(
-                        Some(&envelope),
-                        if is_wanted { Fate::Unreadable } else { Fate::Filtered },
-                    );
+                    let fate = if is_wanted { Fate::Unreadable } else { Fate::Filtered };
+                    self.record(Some(&envelope), fate);
                     return false;
                 }
                 vec![envelope]
@@ -88,14 +86,14 @@ impl RedriveRun<'_> {
             return Some(Fate::OverHopLimit);
         }
         if *dry_run {
-            return self.turn().await.map(|()| Fate::WouldSend);
+            return self.wait_for_rate().await.map(|()| Fate::WouldSend);
         }
         let mut is_first = false;
         let send_back = || {
             is_first = true;
             self.send_back(envelope)
         };
-        match *self.seen.fate(envelope.id()).get_or_init(send_back).await {
+        match *self.dedup.fate(envelope.id()).get_or_init(send_back).await {
             Some(Fate::Done) if !is_first => Some(Fate::Duplicate),
             fate => fate,
         }
@@ -126,7 +124,7 @@ impl RedriveRun<'_> {
             invoker = invoker.qualifier(version);
         }
 
-        self.turn().await?;
+        self.wait_for_rate().await?;
         let error = match self.invoke(&invoker, &envelope.to_request(payload)).await? {
             Ok(reply) if envelope.record().is_some() && reports_failure(&reply) => {
                 return Some(Fate::Failed);
@@ -135,7 +133,7 @@ impl RedriveRun<'_> {
             Err(error) => error,
         };
         let is_unknown = error.may_have_run() && error.kind() != ErrorKind::Failed;
-        if would_meet_every_payload(&error, own_version.is_some()) {
+        if affects_every_payload(&error, own_version.is_some()) {
             self.fail(error);
         }
         Some(if is_unknown { Fate::MayHaveRun } else { Fate::Failed })
@@ -164,7 +162,7 @@ impl RedriveRun<'_> {
     }
 }
 
-fn would_meet_every_payload(error: &Error<AwsError>, has_own_version: bool) -> bool {
+fn affects_every_payload(error: &Error<AwsError>, has_own_version: bool) -> bool {
     match error.kind() {
         ErrorKind::BreakerOpen | ErrorKind::Stalled | ErrorKind::Full => true,
         ErrorKind::Permanent => {

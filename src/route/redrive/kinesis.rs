@@ -11,11 +11,11 @@ use serde_json::Value;
 
 use super::checkpoint::{Checkpoint, ShardProgress};
 use super::run::RedriveRun;
-use super::source::{MAX_LEFT, Source};
+use super::source::{MAX_LEFT, MessageSource};
 use crate::aws::arn::Resource;
 use crate::aws::own_call::{OwnCall, send};
-use crate::route::sequence::Sequence;
-use crate::route::sink::kinesis::Stream;
+use crate::route::kinesis_stream::KinesisStream;
+use crate::route::sequence_number::Sequence;
 use crate::{AwsError, Error, Fate};
 
 const PAGE: i32 = 1000;
@@ -24,12 +24,12 @@ const PAGE: i32 = 1000;
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
 pub(super) struct StreamSource {
-    stream: Stream,
+    stream: KinesisStream,
     name: String,
     checkpoint: Checkpoint,
 }
 
-impl Source for StreamSource {
+impl MessageSource for StreamSource {
     fn read<'a>(&'a self, run: &'a RedriveRun<'a>) -> BoxFuture<'a, ()> {
         Box::pin(self.read_all(run))
     }
@@ -38,7 +38,7 @@ impl Source for StreamSource {
 impl StreamSource {
     pub fn new(client: &Client, stream: &str, checkpoint: Checkpoint) -> Self {
         let name = Resource::parse("Kinesis", stream).name.into();
-        Self { stream: Stream::new(client, stream), name, checkpoint }
+        Self { stream: KinesisStream::new(client, stream), name, checkpoint }
     }
 
     async fn read_all(&self, run: &RedriveRun<'_>) {
@@ -51,7 +51,10 @@ impl StreamSource {
         let prefix = format!("{}/", self.name);
         let is_gone =
             |key: &str| key.strip_prefix(&prefix).is_some_and(|id| !shards.iter().any(|s| s == id));
-        (0..self.checkpoint.forget(is_gone)).for_each(|_| run.record(None, Fate::Expired));
+        let expired = self.checkpoint.forget(is_gone);
+        for _ in 0..expired {
+            run.record(None, Fate::Expired);
+        }
     }
 
     fn call(&self) -> Result<OwnCall, Error<AwsError>> {
@@ -121,7 +124,10 @@ impl StreamSource {
                 self.checkpoint.with_shard(key, |progress| {
                     progress.left.retain(|left| !unseen.contains(left))
                 });
-                unseen.iter().for_each(|_| run.record(None, Fate::Expired));
+                // The shard has been read to its end, so it has dropped these.
+                for _ in &unseen {
+                    run.record(None, Fate::Expired);
+                }
                 break;
             }
         }
