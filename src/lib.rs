@@ -45,7 +45,7 @@ mod sync;
 #[cfg(feature = "tower")]
 pub mod tower;
 #[cfg(any(feature = "aws", feature = "tower"))]
-mod transport;
+mod transport_error;
 
 #[cfg(feature = "dynamodb")]
 pub use aws::dynamodb::table::{Table, Undone};

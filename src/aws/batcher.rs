@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::client::GuardedClient;
-use super::own_call::{OwnCall, REQUEST_TIMEOUT, until};
+use super::own_call::{OwnCall, REQUEST_TIMEOUT, with_cutoff};
 use super::single_attempt::Failure;
 use super::target::Lane;
 use crate::clock::now;
@@ -130,15 +130,15 @@ impl<A: BatchApi> Batcher<A> {
         };
         // The attempt timeout is for the whole batch.
         let batch_timeout = spec.attempt_timeout.take().unwrap_or(REQUEST_TIMEOUT);
-        let goes_alone = &AtomicBool::new(false);
+        let needs_own_batch = &AtomicBool::new(false);
         let attempt = |cutoff| {
-            let bytes = if goes_alone.load(Relaxed) { A::MAX_BYTES } else { bytes };
+            let bytes = if needs_own_batch.load(Relaxed) { A::MAX_BYTES } else { bytes };
             let (batch, position) = self.join(entry.clone(), bytes, batch_timeout);
             // If this entry stops waiting, its batch goes on for the others.
-            until(cutoff, async move {
+            with_cutoff(cutoff, async move {
                 // Lets sends that are ready now join, at no cost to a lone one.
                 tokio::task::yield_now().await;
-                batch.result(position, goes_alone).await
+                batch.result(position, needs_own_batch).await
             })
         };
         OwnCall::new(guard, A::LANE, spec).run(attempt).await
@@ -198,8 +198,12 @@ impl<A: BatchApi> Batch<A> {
         fits.then(|| entries.len() - 1)
     }
 
-    /// The result of one entry. It sets `goes_alone` if the next attempt needs a batch of its own.
-    async fn result(&self, position: usize, goes_alone: &AtomicBool) -> Result<A::Output, Failure> {
+    /// The result of one entry. It sets `needs_own_batch` if the next attempt needs a batch of its own.
+    async fn result(
+        &self,
+        position: usize,
+        needs_own_batch: &AtomicBool,
+    ) -> Result<A::Output, Failure> {
         let sent = self.sent.clone().await;
         let mut failure = match sent.results.as_ref().map(|results| results.get(position)) {
             Ok(Some(Ok(output))) => return Ok(output.clone()),
@@ -212,7 +216,7 @@ impl<A: BatchApi> Batch<A> {
             Class::Permanent
                 if sent.results.is_err() && sent.entries > 1 && verdict.blame == Blame::Input =>
             {
-                goes_alone.store(true, Relaxed);
+                needs_own_batch.store(true, Relaxed);
                 failure = Failure::new(Verdict::not_run().blaming(Blame::Conflict), failure.error);
             }
             // One request that fails is one fault, however many entries it had.

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use super::dynamodb;
 use super::target::Lane;
 use crate::error::Blame;
-use crate::transport::{lost_connection, never_connected};
+use crate::transport_error::{lost_connection, never_connected};
 use crate::{Throttle, Verdict};
 
 /// The name of the interceptor and of the classifier that `attach!` adds to a client.
@@ -106,7 +106,7 @@ pub(super) fn verdict(
         RetryAction::RetryIndicated(RetryReason::RetryableError { kind, .. }) => Some(*kind),
         _ => None,
     };
-    Some(Verdict { retry_after: hint(response), ..classify(lane, response, sdk_kind) })
+    Some(Verdict { retry_after: retry_after(response), ..classify(lane, response, sdk_kind) })
 }
 
 fn classify(lane: Lane, response: &HttpResponse, sdk: Option<SdkKind>) -> Verdict {
@@ -125,28 +125,29 @@ fn classify(lane: Lane, response: &HttpResponse, sdk: Option<SdkKind>) -> Verdic
     if let Some(verdict) = dynamodb::classify::verdict(code, bytes) {
         return verdict;
     }
-    match (code, status, sdk) {
-        // The SDK calls these throttles, but they say nothing of how fast calls may go.
-        ("LimitExceededException" | "PriorRequestNotComplete", ..) => {
-            Verdict::not_run().blaming(Blame::Conflict)
-        }
-        ("TransactionInProgressException", ..) => Verdict::throttled(Throttle::Key),
-        ("KmsThrottled" | "KMSThrottlingException", ..)
-        | (_, 429, _)
-        | (.., Some(SdkKind::ThrottlingError)) => {
-            Verdict::throttled(match body.reason.as_deref().unwrap_or_default() {
-                reason if lane != Lane::Invoke || reason.contains("RateLimit") => Throttle::Rate,
-                "ConcurrentInvocationLimitExceeded" => Throttle::Account,
-                _ => Throttle::Concurrency,
-            })
-        }
-        (_, ..300 | 408 | 500.., _) | (.., Some(SdkKind::TransientError)) => {
-            Verdict::may_have_run()
-        }
-        // Clock skew, a stale token, or a conflict that the service marks as passing.
-        (.., Some(_)) => Verdict::not_run().blaming(Blame::Client),
-        (.., None) => Verdict::permanent().blaming(blame_for_rejection(lane, status, code, bytes)),
+    // The SDK calls these throttles, but they say nothing of how fast calls may go.
+    if matches!(code, "LimitExceededException" | "PriorRequestNotComplete") {
+        return Verdict::not_run().blaming(Blame::Conflict);
     }
+    if code == "TransactionInProgressException" {
+        return Verdict::throttled(Throttle::Key);
+    }
+    let is_kms_throttle = matches!(code, "KmsThrottled" | "KMSThrottlingException");
+    if is_kms_throttle || status == 429 || sdk == Some(SdkKind::ThrottlingError) {
+        return Verdict::throttled(match body.reason.as_deref().unwrap_or_default() {
+            reason if lane != Lane::Invoke || reason.contains("RateLimit") => Throttle::Rate,
+            "ConcurrentInvocationLimitExceeded" => Throttle::Account,
+            _ => Throttle::Concurrency,
+        });
+    }
+    if matches!(status, ..300 | 408 | 500..) || sdk == Some(SdkKind::TransientError) {
+        return Verdict::may_have_run();
+    }
+    // Clock skew, a stale token, or a conflict that the service marks as transient.
+    if sdk.is_some() {
+        return Verdict::not_run().blaming(Blame::Client);
+    }
+    Verdict::permanent().blaming(blame_for_rejection(lane, status, code, bytes))
 }
 
 /// Whether a request was rejected for what it carried, or would have been whatever it carried.
@@ -207,7 +208,7 @@ fn invoke_error(code: &str) -> Option<Verdict> {
     })
 }
 
-fn hint(response: &HttpResponse) -> Option<Duration> {
+fn retry_after(response: &HttpResponse) -> Option<Duration> {
     let number = |header| response.headers().get(header)?.trim().parse().ok();
     let seconds = number("retry-after").map(Duration::from_secs);
     seconds.max(number("x-amz-retry-after").map(Duration::from_millis))

@@ -75,16 +75,16 @@ impl<C> GuardedClient<C> {
     }
 
     pub fn read(&self, resource: &str) -> Result<OwnCall, Error<AwsError>> {
-        self.step(Lane::Read, resource)
+        self.idempotent_call(Lane::Read, resource)
     }
 
     /// A write that gives the same result if it is sent twice.
     pub fn idempotent_write(&self, resource: &str) -> Result<OwnCall, Error<AwsError>> {
-        self.step(Lane::Write, resource)
+        self.idempotent_call(Lane::Write, resource)
     }
 
-    /// One step of a longer job, which therefore waits out a breaker's cool-down.
-    fn step(&self, lane: Lane, resource: &str) -> Result<OwnCall, Error<AwsError>> {
+    /// Such a call is one step of a longer job, so it waits out a breaker's cool-down.
+    fn idempotent_call(&self, lane: Lane, resource: &str) -> Result<OwnCall, Error<AwsError>> {
         let mut call = self.call(lane, resource, REQUEST_TIMEOUT)?;
         call.spec.is_idempotent = true;
         call.spec.waits_for_breaker = true;

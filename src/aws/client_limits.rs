@@ -29,7 +29,10 @@ impl ClientLimits {
     pub fn spec(self, settings: &Settings, now: Instant) -> CallSpec {
         let mut spec = CallSpec::new(settings);
         spec.end_by(self.operation_timeout.map(|time| after(now, time)));
-        spec.attempt_timeout = spec.attempt_timeout.into_iter().chain(self.attempt_timeout).min();
+        if let Some(time) = self.attempt_timeout {
+            spec.attempt_timeout =
+                Some(spec.attempt_timeout.map_or(time, |stated| stated.min(time)));
+        }
         if settings.values.max_attempts.is_none() {
             spec.max_attempts = spec.max_attempts.max(self.max_attempts);
         }

@@ -1,4 +1,6 @@
-//! A call of the crate's own. It waits for its turn before any request is built.
+//! A call that the crate itself makes to AWS, and not one of the user's through an attached client.
+//!
+//! It waits for its turn before any request is built.
 
 use std::future::poll_fn;
 use std::time::{Duration, Instant};
@@ -67,7 +69,11 @@ impl OwnCall {
             }
             let Failure { verdict, error, kind } = match attempt(call.cutoff()).await {
                 Ok(output) => {
-                    call.on_success(!self.is_long_poll);
+                    if self.is_long_poll {
+                        call.on_long_poll_success();
+                    } else {
+                        call.on_success();
+                    }
                     return Ok(output);
                 }
                 Err(failure) => failure,
@@ -95,7 +101,7 @@ impl OwnCall {
 }
 
 /// Ends at its cutoff a part of an attempt that the SDK does not time.
-pub(crate) async fn until<T>(
+pub(crate) async fn with_cutoff<T>(
     cutoff: Option<Instant>,
     result: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {

@@ -130,7 +130,7 @@ where
             this.attempt.set(None);
             let next = match ended {
                 Some(Ok(value)) => {
-                    state.on_success(true);
+                    state.on_success();
                     return Poll::Ready(Ok(value));
                 }
                 Some(Err(error)) => state.on_error((this.classify)(this.last.insert(error))),

@@ -12,7 +12,7 @@ use crate::sync::{Mutex, lock};
 /// Hears when each call starts, is admitted, backs off and ends.
 #[derive(Debug)]
 pub(crate) struct Observer {
-    /// That of the enclosing scope, which hears the same.
+    /// The observer of the enclosing scope, which is told everything that this one is.
     outer: Option<Arc<Self>>,
     seen: Mutex<Seen>,
     changed: Notify,

@@ -20,7 +20,7 @@ pub(crate) enum Opening {
     ProbeFailed,
 }
 
-pub(crate) enum Admission {
+pub(crate) enum SharedState {
     Closed,
     /// The attempt goes as the probe of all the processes.
     Probe,
@@ -33,7 +33,7 @@ pub(crate) trait SharedBreaker: Debug + Send + Sync {
     fn refresh(self: Arc<Self>, local: Arc<dyn LocalBreaker>) -> Option<Refresh>;
 
     /// Whether an attempt may go.
-    fn admit(&self) -> Admission;
+    fn admit(&self) -> SharedState;
 
     /// For how long it will surely refuse calls.
     fn open_for(&self) -> Option<Duration>;

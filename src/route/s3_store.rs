@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::envelope::Content;
 use super::object_store::{ObjectStore, Transfer};
 use crate::aws::client::{GuardedClient, guarded_client};
-use crate::aws::own_call::{send, until};
+use crate::aws::own_call::{send, with_cutoff};
 use crate::aws::single_attempt::{Failure, SingleAttempt, send_once};
 use crate::aws::target::Lane;
 use crate::{AwsError, Envelope, Error, S3Pointer, Verdict};
@@ -77,7 +77,7 @@ impl S3Store {
             let broken = |error| Failure::new(Verdict::not_run(), AwsError::client(error));
             Ok(object.body.collect().await.map_err(broken)?.into_bytes())
         };
-        until(cutoff, body).await
+        with_cutoff(cutoff, body).await
     }
 }
 

@@ -9,7 +9,7 @@ use http::{HeaderMap, Method, Request, Response, StatusCode};
 
 use super::Protocol;
 use crate::error::Blame;
-use crate::transport::{lost_connection, never_connected};
+use crate::transport_error::{lost_connection, never_connected};
 use crate::{Throttle, Verdict};
 
 /// The verdict on a response, or `None` if it is a success or a redirect.

@@ -155,7 +155,7 @@ where
                     };
                     match (verdict, result) {
                         (None, Ok(response)) => {
-                            call.on_success(true);
+                            call.on_success();
                             return Poll::Ready(Ok(response));
                         }
                         (verdict, result) => {

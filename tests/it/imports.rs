@@ -9,7 +9,7 @@ const LAYERS: &[&str] = &[
     "clock",
     "sync",
     "error",
-    "transport",
+    "transport_error",
     "policy",
     "guard",
     "aws",

@@ -97,7 +97,8 @@ impl AttachedCall {
         let Some(mut verdict) = classify::verdict(self.lane, attempt, &sdk) else {
             match self.slot_holder.upgrade() {
                 Some(holder) => drop(holder.set(self.call.on_streaming())),
-                None => self.call.on_success(!self.is_long_poll()),
+                None if self.is_long_poll() => self.call.on_long_poll_success(),
+                None => self.call.on_success(),
             }
             return Ok(false);
         };

@@ -9,7 +9,7 @@ use aws_smithy_runtime_api::client::result::{ConnectorError, SdkError};
 use aws_smithy_runtime_api::client::ser_de::{DeserializeResponse, SharedResponseDeserializer};
 use aws_smithy_types::config_bag::ConfigBag;
 
-use crate::transport::causes;
+use crate::transport_error::causes;
 use crate::{Error, ErrorKind};
 
 impl Error {

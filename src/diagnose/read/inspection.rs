@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::clients::Clients;
 use crate::sync::{Mutex, lock};
-use crate::transport::causes;
+use crate::transport_error::causes;
 use crate::{AwsError, Error};
 
 /// Hears what is being read, the steps of it that are done, and how many there are.

@@ -14,7 +14,7 @@ use crate::BreakerState;
 use crate::clock::now;
 use crate::fleet::error::FleetError;
 use crate::fleet::store::Store;
-use crate::guard::shared_breaker::{Admission, LocalBreaker, Opening, Refresh, SharedBreaker};
+use crate::guard::shared_breaker::{LocalBreaker, Opening, Refresh, SharedBreaker, SharedState};
 use crate::sync::{Mutex, lock};
 
 /// The least time between two reads, other than those that a transition needs.
@@ -233,12 +233,12 @@ impl SharedBreaker for Connection {
         Some(Box::pin(async move { drop(timeout(wait, sync.changed()).await) }))
     }
 
-    fn admit(&self) -> Admission {
+    fn admit(&self) -> SharedState {
         let mut view = lock(&self.view);
         if view.state() == FleetState::Open && std::mem::take(&mut view.may_probe) {
-            return Admission::Probe;
+            return SharedState::Probe;
         }
-        if view.refuses_calls() { Admission::Open(REFRESH) } else { Admission::Closed }
+        if view.refuses_calls() { SharedState::Open(REFRESH) } else { SharedState::Closed }
     }
 
     fn open_for(&self) -> Option<Duration> {

@@ -9,7 +9,7 @@ use crate::clock::now;
 use crate::error::{Error, ErrorKind, Rejection};
 use crate::guard::capacity::{Outcome, Permit};
 use crate::guard::gate::Admission;
-use crate::guard::shared_breaker::{self, SharedBreaker};
+use crate::guard::shared_breaker::{SharedBreaker, SharedState};
 use crate::policy::{after, earlier};
 
 /// A call that waits for its breaker waits this long for a shared one.
@@ -54,11 +54,11 @@ impl CallState {
         {
             return Poll::Ready(());
         }
-        let applicant = self.applicant();
+        let permit_request = self.permit_request();
         // The stage is set before any hook runs, so that a hook's panic cannot leak a slot.
         let mut gate = self.guard.lock_gate();
-        if let Some(permit) = gate.acquire(applicant, now) {
-            self.stage = Stage::Running(self.timed(permit, now));
+        if let Some(permit) = gate.acquire(permit_request, now) {
+            self.stage = Stage::Running(self.with_cutoff(permit, now));
             self.guard.unlock_gate(gate);
             self.on_admitted(now);
             return Poll::Ready(());
@@ -72,17 +72,17 @@ impl CallState {
     fn poll_queue(&mut self, now: Instant, cx: &mut Context<'_>) -> Poll<()> {
         let mut gate = self.guard.lock_gate();
         let admission = match self.stage {
-            Stage::Queued(key) => gate.poll(key, cx.waker(), now),
+            Stage::Queued(id) => gate.poll(id, cx.waker(), now),
             _ => gate.wait(self.wait_policy(), cx.waker(), now),
         };
         let mut poll_again_at = None;
         self.stage = match admission {
             Admission::Granted(permit) => Stage::Running(permit),
             Admission::Refused(rejection) => Stage::Refused(rejection),
-            Admission::Queued { key, wake_at } => {
-                self.is_backlog |= gate.has_backlog();
+            Admission::Queued { id, wake_at } => {
+                self.was_in_backlog |= gate.has_backlog();
                 poll_again_at = wake_at;
-                Stage::Queued(key)
+                Stage::Queued(id)
             }
         };
         self.guard.unlock_gate(gate);
@@ -95,7 +95,7 @@ impl CallState {
                 self.stage = Stage::Refused(ErrorKind::Deadline.into());
             }
             Stage::Running(permit) => {
-                self.stage = Stage::Running(self.timed(permit, now));
+                self.stage = Stage::Running(self.with_cutoff(permit, now));
                 self.on_admitted(now);
             }
             _ => {}
@@ -105,7 +105,7 @@ impl CallState {
 
     /// The permit of an attempt that starts `now`.
     #[inline]
-    fn timed(&self, permit: Permit, now: Instant) -> Permit {
+    fn with_cutoff(&self, permit: Permit, now: Instant) -> Permit {
         let cutoff = match self.spec.attempt_timeout {
             Some(time) => earlier(self.spec.deadline, Some(after(now, time))),
             None => self.spec.deadline,
@@ -158,12 +158,12 @@ impl CallState {
             return Poll::Pending;
         }
         let wait = match shared.admit() {
-            shared_breaker::Admission::Closed => return Poll::Ready(true),
-            shared_breaker::Admission::Probe => {
+            SharedState::Closed => return Poll::Ready(true),
+            SharedState::Probe => {
                 self.is_shared_probe = true;
                 return Poll::Ready(true);
             }
-            shared_breaker::Admission::Open(wait) => wait,
+            SharedState::Open(wait) => wait,
         };
         let again_at = after(now, wait);
         let latest =

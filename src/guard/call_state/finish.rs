@@ -14,17 +14,28 @@ use crate::{Event, Guard, Verdict};
 #[derive(Debug)]
 pub(crate) struct Slot(Guard);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Success {
+    Ordinary,
+    LongPoll,
+    Streaming,
+}
+
 impl CallState {
-    /// The attempt succeeded. It is not `timed` if its duration was the caller's choice, as with a
-    /// long poll.
-    pub fn on_success(&mut self, timed: bool) {
-        self.succeed(timed, false);
+    /// The attempt succeeded.
+    pub fn on_success(&mut self) {
+        self.succeed(Success::Ordinary);
+    }
+
+    /// The attempt succeeded after a time that the caller chose, which says nothing of latency.
+    pub fn on_long_poll_success(&mut self) {
+        self.succeed(Success::LongPoll);
     }
 
     /// The attempt succeeded, but keeps the target busy until the returned slot is dropped.
     pub fn on_streaming(&mut self) -> Option<Slot> {
         let slot = self.is_running().then(|| Slot(self.guard.clone()));
-        self.succeed(true, true);
+        self.succeed(Success::Streaming);
         slot
     }
 
@@ -74,11 +85,11 @@ impl CallState {
     }
 
     #[inline(always)]
-    fn succeed(&mut self, timed: bool, keeps_slot: bool) {
+    fn succeed(&mut self, success: Success) {
         let Stage::Running(permit) = &self.stage else { return };
         let mut gate = self.guard.lock_gate();
-        let now = gate.on_success(permit, timed);
-        if keeps_slot {
+        let now = gate.on_success(permit, success != Success::LongPoll);
+        if success == Success::Streaming {
             gate.dispatch(now.unwrap_or_else(crate::clock::now));
         } else {
             gate.release(now);
@@ -136,10 +147,10 @@ impl CallState {
     pub(super) fn leave_gate(&mut self, outcome: Outcome) -> Option<Feedback> {
         let permit = match self.stage {
             Stage::Running(permit) => permit,
-            Stage::Queued(key) => {
+            Stage::Queued(id) => {
                 self.stage = Stage::Idle;
                 let now = now();
-                self.guard.with_gate(|gate| gate.cancel(key, now));
+                self.guard.with_gate(|gate| gate.cancel(id, now));
                 return None;
             }
             _ => return None,

@@ -11,7 +11,7 @@ use tokio::time::Sleep;
 
 use crate::error::Rejection;
 use crate::guard::capacity::{History, Permit};
-use crate::guard::gate::{Key, PermitRequest, WaitPolicy};
+use crate::guard::gate::{PermitRequest, WaitPolicy, WaiterId};
 use crate::guard::observer::Observer;
 use crate::guard::retry::{Retry, RetryState};
 use crate::guard::settings::PATIENCE;
@@ -30,7 +30,7 @@ pub(super) enum Stage {
     Idle,
     /// It waits until then, and holds no slot.
     BackingOff(Instant),
-    Queued(Key),
+    Queued(WaiterId),
     Running(Permit),
     /// It is about to end with this.
     Refused(Rejection),
@@ -41,9 +41,9 @@ pub(super) enum Stage {
 pub(crate) struct CallState {
     pub(super) guard: Guard,
     pub(super) spec: CallSpec,
-    /// Of no meaning while the call is new.
+    /// When the call started. Until it has, this is a placeholder.
     pub(super) started: Instant,
-    /// The scope's.
+    /// The patience of the scope that the call started in.
     patience: Option<Duration>,
     pub(super) stage: Stage,
     pub(super) attempts: u32,
@@ -53,7 +53,7 @@ pub(crate) struct CallState {
     /// Whether its attempt is the shared breaker's probe.
     pub(super) is_shared_probe: bool,
     /// Whether it has waited in a long queue.
-    pub(super) is_backlog: bool,
+    pub(super) was_in_backlog: bool,
     /// Freed by `clean_up`, so that dropping a call that has none is one test.
     extras: ManuallyDrop<Option<Pin<Box<Extras>>>>,
 }
@@ -82,7 +82,7 @@ impl CallState {
             may_have_run: false,
             is_resendable: true,
             is_shared_probe: false,
-            is_backlog: false,
+            was_in_backlog: false,
             extras: ManuallyDrop::new(None),
             guard,
         }
@@ -158,12 +158,16 @@ impl CallState {
     }
 
     #[inline(always)]
-    pub(super) fn applicant(&self) -> PermitRequest<'_> {
+    pub(super) fn permit_request(&self) -> PermitRequest<'_> {
         let (history, is_sdk_attempt) = match self.retries() {
             Some(retries) => (retries.history, retries.is_sdk_attempt()),
             None => (History::None, true),
         };
-        PermitRequest { spec: &self.spec, history, may_bypass: is_sdk_attempt && !self.is_backlog }
+        PermitRequest {
+            spec: &self.spec,
+            history,
+            may_bypass: is_sdk_attempt && !self.was_in_backlog,
+        }
     }
 
     pub(super) fn wait_policy(&self) -> WaitPolicy {
@@ -178,7 +182,7 @@ impl CallState {
             waits_for_breaker: self.spec.waits_for_breaker,
             history: retries.map_or(History::None, |retries| retries.history),
             is_sdk_attempt: retries.is_none_or(RetryState::is_sdk_attempt),
-            is_backlog: self.is_backlog,
+            was_in_backlog: self.was_in_backlog,
             goes_first: retries.is_some_and(RetryState::goes_first),
         }
     }
@@ -193,7 +197,7 @@ impl CallState {
         let state = extras(&mut self.extras).retries.get_or_insert_default();
         let mut retry = Retry { guard: &self.guard, spec: &self.spec, policy, state, now };
         let decision = decide(&mut retry);
-        self.is_backlog = retry.policy.is_backlog;
+        self.was_in_backlog = retry.policy.was_in_backlog;
         decision
     }
 

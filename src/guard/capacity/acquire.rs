@@ -7,7 +7,7 @@ use crate::Priority;
 use crate::policy::outage::Position;
 use crate::policy::trust::Bypass;
 
-/// There is no room. It holds the moment when time alone might make some.
+/// A limit has no room. `Some` is when to ask again, even if no attempt ends before then.
 type NoRoom = Option<Instant>;
 
 impl Capacity {
@@ -83,11 +83,11 @@ impl Capacity {
     /// Asks the limits that say how many attempts may be in flight.
     #[inline]
     fn check_slots(&mut self, bypass: Bypass, now: Instant) -> Result<(), NoRoom> {
-        if self.in_flight < self.own_slots() { Ok(()) } else { self.make_room(bypass, now) }
+        if self.in_flight < self.own_slots() { Ok(()) } else { self.grow_or_refuse(bypass, now) }
     }
 
     /// Every slot is taken. Drops the limits that are old, and raises one that is due to grow.
-    fn make_room(&mut self, bypass: Bypass, now: Instant) -> Result<(), NoRoom> {
+    fn grow_or_refuse(&mut self, bypass: Bypass, now: Instant) -> Result<(), NoRoom> {
         self.limiter.expire(self.in_flight, now);
         self.congestion.expire(now);
         if self.in_flight >= self.uncongested_slots() {

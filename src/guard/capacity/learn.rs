@@ -26,7 +26,7 @@ impl Capacity {
         self.successes += 1;
         self.on_finished(load, ended.unwrap_or(permit.sent_at));
         if let Some(now) = ended.filter(|_| is_timed) {
-            self.on_timed(permit, load, false, now);
+            self.on_timed_success(permit, load, now);
         }
         self.on_health(permit, ended);
         if let Some(before) = slots {
@@ -38,19 +38,19 @@ impl Capacity {
     pub fn on_failure(&mut self, permit: &Permit, outcome: Outcome, now: Instant) -> Feedback {
         let slots = self.own_slots();
         let mut feedback = Feedback::default();
-        let mut harm = None;
+        let mut error = None;
         match outcome {
             Outcome::Error(Class::Throttled(by)) => {
                 feedback.is_explained = self.on_throttle(permit, by, now);
             }
-            Outcome::Error(Class::LostConnection) => harm = Some(AttemptError::LostConnection),
+            Outcome::Error(Class::LostConnection) => error = Some(AttemptError::LostConnection),
             Outcome::Error(Class::NotRun | Class::MayHaveRun) => {
                 self.look_for_shedding(permit, now);
-                harm = Some(AttemptError::Fault);
+                error = Some(AttemptError::Fault);
             }
             Outcome::Error(Class::Failed) => {
                 self.on_finished(self.in_flight, now);
-                harm = Some(AttemptError::Failure);
+                error = Some(AttemptError::Failure);
             }
             // A workload may be all misses, so a rejection has to count as a sign of health.
             Outcome::Error(Class::Permanent) => self.on_health(permit, Some(now)),
@@ -58,24 +58,24 @@ impl Capacity {
             Outcome::PastDeadline
                 if now - permit.sent_at < self.latency.slow().unwrap_or(self.min_timeout_fault) =>
             {
-                self.on_timed(permit, self.in_flight, true, now);
+                self.on_timeout(permit, now);
                 self.breaker.on_no_evidence(permit.attempt(), now);
             }
             Outcome::PastDeadline | Outcome::TimedOut => {
-                self.on_timed(permit, self.in_flight, true, now);
-                harm = Some(AttemptError::Fault);
+                self.on_timeout(permit, now);
+                error = Some(AttemptError::Fault);
             }
             Outcome::Excused => {
                 self.breaker.on_excused(permit.attempt(), self.sent_after(permit), now);
             }
             Outcome::Dropped => self.breaker.on_no_evidence(permit.attempt(), now),
         }
-        feedback.failed_probe = harm.and_then(|harm| self.on_harm(permit, harm, now));
+        feedback.failed_probe = error.and_then(|error| self.on_error(permit, error, now));
         self.report_slots(slots);
         feedback
     }
 
-    /// The target finished an attempt's work, while so many slots were wanted.
+    /// The target finished an attempt's work. `load` is how many slots are in use, or about to be.
     #[inline]
     fn on_finished(&mut self, load: u32, now: Instant) {
         self.limiter.on_finished(load, now);
@@ -85,19 +85,18 @@ impl Capacity {
     }
 
     #[inline(always)]
-    fn on_timed(&mut self, permit: &Permit, load_now: u32, timed_out: bool, now: Instant) {
+    fn on_timed_success(&mut self, permit: &Permit, load: u32, now: Instant) {
+        let sample = sample(permit, now);
+        self.latency.on_success(sample.took);
+        self.congestion.on_sample(sample, load);
+    }
+
+    fn on_timeout(&mut self, permit: &Permit, now: Instant) {
         // Counting every timeout but only some successes would make a healthy burst look like a queue.
-        if timed_out && !permit.is_sample {
-            return;
+        if permit.is_sample {
+            let sample = Sample { timed_out: true, ..sample(permit, now) };
+            self.congestion.on_sample(sample, self.in_flight);
         }
-        let Permit { sent_at, cutoff, in_flight: load, .. } = *permit;
-        let took = now - sent_at;
-        if !timed_out {
-            self.latency.on_success(took);
-        }
-        let position = permit.position.index;
-        let sample = Sample { sent_at, position, took, cutoff, load, timed_out };
-        self.congestion.on_sample(sample, load_now);
     }
 
     #[inline]
@@ -118,8 +117,8 @@ impl Capacity {
     }
 
     /// If it was a probe and the breaker refuses calls, returns for how long.
-    fn on_harm(&mut self, permit: &Permit, harm: AttemptError, now: Instant) -> Option<Duration> {
-        match harm {
+    fn on_error(&mut self, permit: &Permit, error: AttemptError, now: Instant) -> Option<Duration> {
+        match error {
             AttemptError::Fault | AttemptError::LostConnection => self.stats.faults += 1,
             AttemptError::Failure => self.stats.failures += 1,
         }
@@ -131,11 +130,24 @@ impl Capacity {
         let was_probe = !self.breaker.is_closed();
         let later = self.sent_after(permit);
         let jitter = self.jitter();
-        let change = self.breaker.on_error(permit.attempt(), harm, later, now, jitter)?;
+        let change = self.breaker.on_error(permit.attempt(), error, later, now, jitter)?;
         self.report_breaker(change);
         match change {
             Change::Opened(wait) | Change::ProbeFailed(wait) => was_probe.then_some(wait),
             Change::Closed => None,
         }
+    }
+}
+
+#[inline(always)]
+fn sample(permit: &Permit, now: Instant) -> Sample {
+    let Permit { sent_at, cutoff, in_flight: load, position, .. } = *permit;
+    Sample {
+        sent_at,
+        position: position.index,
+        took: now - sent_at,
+        cutoff,
+        load,
+        timed_out: false,
     }
 }

@@ -3,8 +3,9 @@
 use std::task::Waker;
 use std::time::Instant;
 
+use super::shed::Review;
 use super::waiter::Waiter;
-use super::{Gate, Key, PermitRequest, WaitPolicy};
+use super::{Gate, PermitRequest, WaitPolicy, WaiterId};
 use crate::error::{ErrorKind, Limit, Rejection};
 use crate::guard::capacity::{Feedback, History, Outcome, Permit};
 use crate::policy::trust::Bypass;
@@ -16,7 +17,7 @@ pub(in crate::guard) enum Admission {
     Refused(Rejection),
     /// Poll again when woken, or by this moment.
     Queued {
-        key: Key,
+        id: WaiterId,
         wake_at: Option<Instant>,
     },
 }
@@ -24,19 +25,24 @@ pub(in crate::guard) enum Admission {
 impl Gate {
     /// A call wants to make an attempt. Without a permit, it must [`wait`](Self::wait).
     #[inline(always)]
-    pub fn acquire(&mut self, applicant: PermitRequest<'_>, now: Instant) -> Option<Permit> {
+    pub fn acquire(&mut self, permit_request: PermitRequest<'_>, now: Instant) -> Option<Permit> {
         if self.capacity.is_counting_time(now) {
             self.capacity.catch_up();
         }
-        if applicant.spec.is_too_late(now) {
+        if permit_request.spec.is_too_late(now) {
             return None;
         }
-        let bypass = self.bypass_on_arrival(applicant, now);
+        let bypass = self.bypass_on_arrival(permit_request, now);
         if !self.queue.is_empty() && bypass == Bypass::None {
             return None;
         }
         self.capacity
-            .acquire(applicant.spec.priority.unwrap_or_default(), applicant.history, bypass, now)
+            .acquire(
+                permit_request.spec.priority.unwrap_or_default(),
+                permit_request.history,
+                bypass,
+                now,
+            )
             .ok()
     }
 
@@ -55,42 +61,42 @@ impl Gate {
     }
 
     /// A waiter asks whether its turn has come.
-    pub fn poll(&mut self, key: Key, waker: &Waker, now: Instant) -> Admission {
+    pub fn poll(&mut self, id: WaiterId, waker: &Waker, now: Instant) -> Admission {
         self.timer.use_current_runtime();
-        if self.queue.is_waiting(key) {
-            self.queue[key].waker = None;
+        if self.queue.is_waiting(id) {
+            self.queue[id].waker = None;
             self.dispatch(now);
         }
-        if self.queue.is_waiting(key) {
-            self.ask_to_bypass(key, now);
+        if self.queue.is_waiting(id) {
+            self.ask_to_bypass(id, now);
         }
-        if self.queue.is_waiting(key)
-            && let Some(recheck) = self.shed_or_keep(key, now)
+        if self.queue.is_waiting(id)
+            && let Review::Kept { until } = self.review(id, now)
         {
-            let waiter = &mut self.queue[key];
+            let waiter = &mut self.queue[id];
             waiter.waker = Some(waker.clone());
-            return Admission::Queued { key, wake_at: earlier(recheck, waiter.asks_at) };
+            return Admission::Queued { id, wake_at: earlier(until, waiter.asks_at) };
         }
-        let answer = self.queue.remove(key).expect("a call that no longer waits has its answer");
+        let answer = self.queue.remove(id).expect("a call that no longer waits has its answer");
         self.dispatch(now);
-        self.hand_timer_on();
+        self.move_timer_to_live_runtime();
         answer.map_or_else(Admission::Refused, Admission::Granted)
     }
 
     /// A waiter was dropped. Whatever it had been granted goes to the next.
-    pub fn cancel(&mut self, key: Key, now: Instant) {
-        if self.queue.is_waiting(key) && self.queue[key].policy.deadline.is_none() {
-            let WaitPolicy { priority, started, .. } = self.queue[key].policy;
+    pub fn cancel(&mut self, id: WaiterId, now: Instant) {
+        if self.queue.is_waiting(id) && self.queue[id].policy.deadline.is_none() {
+            let WaitPolicy { priority, started, .. } = self.queue[id].policy;
             self.on_overload(priority, after(now, now - started));
         }
-        match self.queue.remove(key) {
+        match self.queue.remove(id) {
             Some(Ok(permit)) => {
                 self.on_failure(&permit, Outcome::Dropped, now);
                 self.release(Some(now));
             }
             _ => self.dispatch(now),
         }
-        self.hand_timer_on();
+        self.move_timer_to_live_runtime();
     }
 
     /// An attempt succeeded. Returns the time, if that had to be read.
@@ -128,7 +134,7 @@ impl Gate {
     /// Lets through every waiter that there is room for.
     pub fn dispatch(&mut self, now: Instant) {
         while let Some(next) = self.next_waiter(now) {
-            if self.shed_or_keep(next, now).is_none() {
+            if let Review::Shed = self.review(next, now) {
                 continue;
             }
             let WaitPolicy { priority, history, .. } = self.queue[next].policy;
@@ -158,24 +164,31 @@ impl Gate {
     }
 
     /// Takes a waiter out of the queue, and wakes it to find its answer.
-    pub(super) fn answer(&mut self, key: Key, mut answer: Result<Permit, Rejection>, now: Instant) {
+    pub(super) fn answer(
+        &mut self,
+        id: WaiterId,
+        mut answer: Result<Permit, Rejection>,
+        now: Instant,
+    ) {
         match &mut answer {
             Ok(permit) => {
                 // Beside a wait, reading the clock costs nothing.
                 permit.is_sample = true;
-                self.unsent -= u64::from(self.queue[key].policy.history == History::None);
+                if self.queue[id].policy.history == History::None {
+                    self.unsent -= 1;
+                }
             }
             Err(rejection) => self.count_refusal(rejection.kind, now),
         }
-        self.capacity.effects.wakers.extend(self.queue[key].waker.take());
-        self.queue.answer(key, answer);
+        self.capacity.effects.wakers.extend(self.queue[id].waker.take());
+        self.queue.answer(id, answer);
     }
 
     fn enqueue(&mut self, policy: WaitPolicy, waker: &Waker, now: Instant) -> Admission {
         let policy = self.with_expected_end(policy, now);
         // A call that has been sent before keeps its claim to a place.
         if policy.history == History::None {
-            if let Err(full) = self.make_room_for(&policy, now) {
+            if let Err(full) = self.evict_for(&policy, now) {
                 self.dispatch(now);
                 return self.refuse(full, now);
             }
@@ -193,12 +206,12 @@ impl Gate {
             is_held: !policy.waits_for_breaker
                 && self.capacity.breaker.blocked_until(now).is_some(),
         };
-        let key = self.queue.push(waiter, policy.priority as u8, policy.goes_first);
-        self.poll(key, waker, now)
+        let id = self.queue.push(waiter, policy.priority as u8, policy.goes_first);
+        self.poll(id, waker, now)
     }
 
     /// A full queue takes a call only in place of one of lower priority.
-    fn make_room_for(&mut self, policy: &WaitPolicy, now: Instant) -> Result<(), Rejection> {
+    fn evict_for(&mut self, policy: &WaitPolicy, now: Instant) -> Result<(), Rejection> {
         if self.queue.len() < self.max_waiting {
             return Ok(());
         }
@@ -208,9 +221,9 @@ impl Gate {
         Ok(())
     }
 
-    fn next_waiter(&self, now: Instant) -> Option<Key> {
+    fn next_waiter(&self, now: Instant) -> Option<WaiterId> {
         let (front, back) = self.queue.ends()?;
-        let is_timed = |key| self.queue[key].policy.expected_end.is_some_and(|at| now < at);
+        let is_timed = |id| self.queue[id].policy.expected_end.is_some_and(|at| now < at);
         let priority = self.queue[front].policy.priority;
         let is_overloaded =
             now < self.overloaded_until[priority as usize] && is_timed(front) && is_timed(back);
@@ -218,14 +231,14 @@ impl Gate {
         Some(if is_overloaded || !self.capacity.breaker.is_closed() { back } else { front })
     }
 
-    /// The timer may be on the runtime of a waiter that has left, which nobody need drive any longer.
-    /// Another waiter moves it to its own when it is polled.
-    fn hand_timer_on(&mut self) {
+    /// A waiter has left. If waiters come from several runtimes, the timer may be on one that is now
+    /// idle. So other waiters are woken, and the first to be polled moves the timer to its runtime.
+    fn move_timer_to_live_runtime(&mut self) {
         let Some((front, back)) = self.queue.ends().filter(|_| self.timer.has_moved) else {
             return;
         };
-        for key in [front, back] {
-            self.capacity.effects.wakers.extend(self.queue[key].waker.take());
+        for id in [front, back] {
+            self.capacity.effects.wakers.extend(self.queue[id].waker.take());
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::waiter::Waiter;
-use super::{Gate, Key, PermitRequest};
+use super::{Gate, PermitRequest, WaiterId};
 use crate::Priority;
 use crate::policy::trust::Bypass;
 use crate::policy::{after, before};
@@ -22,13 +22,13 @@ impl Gate {
     }
 
     /// Lets a waiter past the limits that are not proven, if they put its deadline at risk.
-    pub(super) fn ask_to_bypass(&mut self, key: Key, now: Instant) {
-        let Waiter { policy, asks_at, has_asked, served_before, .. } = self.queue[key];
+    pub(super) fn ask_to_bypass(&mut self, id: WaiterId, now: Instant) {
+        let Waiter { policy, asks_at, has_asked, served_before, .. } = self.queue[id];
         if asks_at.is_none_or(|at| now < at) {
             return;
         }
         let Some(deadline) = policy.expected_end.filter(|end| now < *end) else {
-            self.queue[key].asks_at = None;
+            self.queue[id].asks_at = None;
             return;
         };
         let served = self.served.wrapping_sub(served_before);
@@ -47,12 +47,12 @@ impl Gate {
             && !self.is_outranked(policy.priority)
             && let Ok(permit) = self.capacity.acquire(policy.priority, policy.history, bypass, now)
         {
-            return self.answer(key, Ok(permit), now);
+            return self.answer(id, Ok(permit), now);
         }
         let longest = if is_in_burst { spare / 2 } else { 2 * (now - policy.started) };
         let wait =
             longest.mul_f64(self.capacity.jitter()).max(policy.tolerance().unwrap_or_default());
-        let waiter = &mut self.queue[key];
+        let waiter = &mut self.queue[id];
         waiter.asks_at = Some(after(now, wait));
         waiter.has_asked = true;
     }

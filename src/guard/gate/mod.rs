@@ -14,7 +14,7 @@ mod timer;
 mod waiter;
 
 pub(super) use admit::Admission;
-pub(super) use queue::Key;
+pub(super) use queue::WaiterId;
 pub(super) use state::Gate;
 pub(super) use timer::TimerStart;
 pub(super) use waiter::{PermitRequest, WaitPolicy};

@@ -12,9 +12,9 @@ pub(super) const PRIORITIES: usize = 3;
 
 /// Names an entry from when it is pushed until it is removed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::guard) struct Key(NonZeroU32);
+pub(in crate::guard) struct WaiterId(NonZeroU32);
 
-impl Key {
+impl WaiterId {
     fn new(index: usize) -> Self {
         Self(u32::try_from(index + 1).ok().and_then(NonZeroU32::new).expect("under 2³² entries"))
     }
@@ -34,17 +34,17 @@ enum Entry<T, A> {
 struct Node<T> {
     value: T,
     priority: u8,
-    ahead: Option<Key>,
-    behind: Option<Key>,
+    ahead: Option<WaiterId>,
+    behind: Option<WaiterId>,
 }
 
-/// A `T` waits until it gets its [`answer`](Self::answer). That stays under the same key
+/// A `T` waits until it gets its [`answer`](Self::answer). That stays under the same id
 /// until the owner comes to [`remove`](Self::remove) it.
 #[derive(Debug)]
 pub(super) struct Queue<T, A> {
     entries: Slab<Entry<T, A>>,
-    fronts: [Option<Key>; PRIORITIES],
-    backs: [Option<Key>; PRIORITIES],
+    fronts: [Option<WaiterId>; PRIORITIES],
+    backs: [Option<WaiterId>; PRIORITIES],
     len: usize,
 }
 
@@ -63,17 +63,17 @@ impl<T, A> Queue<T, A> {
         self.len == 0
     }
 
-    pub fn is_waiting(&self, key: Key) -> bool {
-        matches!(self.entries[key.index()], Entry::Waiting(_))
+    pub fn is_waiting(&self, id: WaiterId) -> bool {
+        matches!(self.entries[id.index()], Entry::Waiting(_))
     }
 
     /// The front and the back of the highest priority that has any entry.
-    pub fn ends(&self) -> Option<(Key, Key)> {
+    pub fn ends(&self) -> Option<(WaiterId, WaiterId)> {
         (0..PRIORITIES).rev().find_map(|priority| self.fronts[priority].zip(self.backs[priority]))
     }
 
     /// The back of the lowest priority that has any entry, if that is below `priority`.
-    pub fn last_below(&self, priority: u8) -> Option<Key> {
+    pub fn last_below(&self, priority: u8) -> Option<WaiterId> {
         self.backs[..priority.into()].iter().find_map(|back| *back)
     }
 
@@ -85,7 +85,7 @@ impl<T, A> Queue<T, A> {
         })
     }
 
-    pub fn push(&mut self, value: T, priority: u8, at_front: bool) -> Key {
+    pub fn push(&mut self, value: T, priority: u8, at_front: bool) -> WaiterId {
         // Doubling could leave half of a long queue's memory unused.
         if self.entries.len() == self.entries.capacity() {
             self.entries.reserve_exact(self.entries.len() / 8 + 8);
@@ -93,26 +93,30 @@ impl<T, A> Queue<T, A> {
         let front = self.fronts[usize::from(priority)];
         let back = self.backs[usize::from(priority)];
         let (ahead, behind) = if at_front { (None, front) } else { (back, None) };
-        let key =
-            Key::new(self.entries.insert(Entry::Waiting(Node { value, priority, ahead, behind })));
-        *self.link_from_ahead(ahead, priority) = Some(key);
-        *self.link_from_behind(behind, priority) = Some(key);
+        let id = WaiterId::new(self.entries.insert(Entry::Waiting(Node {
+            value,
+            priority,
+            ahead,
+            behind,
+        })));
+        *self.link_from_ahead(ahead, priority) = Some(id);
+        *self.link_from_behind(behind, priority) = Some(id);
         self.len += 1;
-        key
+        id
     }
 
     /// Ends an entry's wait.
-    pub fn answer(&mut self, key: Key, answer: A) {
-        self.unlink(key);
-        self.entries[key.index()] = Entry::Answered(answer);
+    pub fn answer(&mut self, id: WaiterId, answer: A) {
+        self.unlink(id);
+        self.entries[id.index()] = Entry::Answered(answer);
     }
 
     /// Frees an entry, waiting or not.
-    pub fn remove(&mut self, key: Key) -> Option<A> {
-        if self.is_waiting(key) {
-            self.unlink(key);
+    pub fn remove(&mut self, id: WaiterId) -> Option<A> {
+        if self.is_waiting(id) {
+            self.unlink(id);
         }
-        let entry = self.entries.remove(key.index());
+        let entry = self.entries.remove(id.index());
         if self.entries.is_empty() && self.entries.capacity() > IDLE_CAPACITY {
             self.entries = Slab::new();
         }
@@ -120,45 +124,49 @@ impl<T, A> Queue<T, A> {
         Some(answer)
     }
 
-    fn unlink(&mut self, key: Key) {
-        let Node { priority, ahead, behind, .. } = *self.node(key);
+    fn unlink(&mut self, id: WaiterId) {
+        let Node { priority, ahead, behind, .. } = *self.node(id);
         *self.link_from_ahead(ahead, priority) = behind;
         *self.link_from_behind(behind, priority) = ahead;
         self.len -= 1;
     }
 
-    fn node(&mut self, key: Key) -> &mut Node<T> {
-        let Entry::Waiting(node) = &mut self.entries[key.index()] else { panic!("not waiting") };
+    fn node(&mut self, id: WaiterId) -> &mut Node<T> {
+        let Entry::Waiting(node) = &mut self.entries[id.index()] else { panic!("not waiting") };
         node
     }
 
-    fn link_from_ahead(&mut self, ahead: Option<Key>, priority: u8) -> &mut Option<Key> {
+    fn link_from_ahead(&mut self, ahead: Option<WaiterId>, priority: u8) -> &mut Option<WaiterId> {
         match ahead {
-            Some(key) => &mut self.node(key).behind,
+            Some(id) => &mut self.node(id).behind,
             None => &mut self.fronts[usize::from(priority)],
         }
     }
 
-    fn link_from_behind(&mut self, behind: Option<Key>, priority: u8) -> &mut Option<Key> {
+    fn link_from_behind(
+        &mut self,
+        behind: Option<WaiterId>,
+        priority: u8,
+    ) -> &mut Option<WaiterId> {
         match behind {
-            Some(key) => &mut self.node(key).ahead,
+            Some(id) => &mut self.node(id).ahead,
             None => &mut self.backs[usize::from(priority)],
         }
     }
 }
 
-impl<T, A> Index<Key> for Queue<T, A> {
+impl<T, A> Index<WaiterId> for Queue<T, A> {
     type Output = T;
 
-    fn index(&self, key: Key) -> &T {
-        let Entry::Waiting(node) = &self.entries[key.index()] else { panic!("not waiting") };
+    fn index(&self, id: WaiterId) -> &T {
+        let Entry::Waiting(node) = &self.entries[id.index()] else { panic!("not waiting") };
         &node.value
     }
 }
 
-impl<T, A> IndexMut<Key> for Queue<T, A> {
-    fn index_mut(&mut self, key: Key) -> &mut T {
-        &mut self.node(key).value
+impl<T, A> IndexMut<WaiterId> for Queue<T, A> {
+    fn index_mut(&mut self, id: WaiterId) -> &mut T {
+        &mut self.node(id).value
     }
 }
 
@@ -179,13 +187,13 @@ mod tests {
                 1 => model.push_back((queue.push(value, 1, false), value)),
                 _ if model.is_empty() => {}
                 _ => {
-                    let (key, value) = model.remove(rng.usize(..model.len())).unwrap();
-                    assert_eq!(queue[key], value);
+                    let (id, value) = model.remove(rng.usize(..model.len())).unwrap();
+                    assert_eq!(queue[id], value);
                     let answer = rng.bool().then_some(value);
                     if let Some(answer) = answer {
-                        queue.answer(key, answer);
+                        queue.answer(id, answer);
                     }
-                    assert_eq!(queue.remove(key), answer);
+                    assert_eq!(queue.remove(id), answer);
                 }
             }
             let ends = model.front().zip(model.back()).map(|(front, back)| (front.0, back.0));

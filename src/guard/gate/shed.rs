@@ -3,16 +3,23 @@
 use std::time::Instant;
 
 use super::waiter::Waiter;
-use super::{Gate, Key, WaitPolicy};
+use super::{Gate, WaitPolicy, WaiterId};
 use crate::error::{ErrorKind, Limit, Rejection};
 use crate::policy::breaker::TRANSIENT_WINDOW;
 use crate::policy::{after, before, earlier, seconds};
 
+pub(super) enum Review {
+    Shed,
+    /// It is to be reviewed again by this moment, if there is one.
+    Kept {
+        until: Option<Instant>,
+    },
+}
+
 impl Gate {
-    /// Sheds a waiter that cannot be served in time, and then returns `None`. If the waiter is kept,
-    /// returns when to look at it again, which may be never.
-    pub(super) fn shed_or_keep(&mut self, key: Key, now: Instant) -> Option<Option<Instant>> {
-        let Waiter { policy, is_held, .. } = self.queue[key];
+    /// Sheds a waiter that cannot be served in time.
+    pub(super) fn review(&mut self, id: WaiterId, now: Instant) -> Review {
+        let Waiter { policy, is_held, .. } = self.queue[id];
         let has_newer = self.has_newer(&policy);
         let reserve = |at| self.capacity.latency.reserve(at - policy.started, has_newer);
         let last_start = policy.deadline.map(|at| before(at, reserve(at)));
@@ -33,12 +40,16 @@ impl Gate {
             self.held_back(ErrorKind::Deadline, now)
         } else {
             match self.check_progress(&policy, now) {
-                Ok(recheck) => return Some(earlier(earlier(last_start, recheck), hold_until)),
+                Ok(recheck) => {
+                    return Review::Kept {
+                        until: earlier(earlier(last_start, recheck), hold_until),
+                    };
+                }
                 Err(stalled) => stalled,
             }
         };
-        self.answer(key, Err(rejection), now);
-        None
+        self.answer(id, Err(rejection), now);
+        Review::Shed
     }
 
     /// Whether a call should give up on a target that makes no progress. If not, when to ask again.

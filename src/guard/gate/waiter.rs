@@ -32,7 +32,7 @@ pub(in crate::guard) struct WaitPolicy {
     /// Whether the plain SDK would make this attempt, so that only a proven limit may prevent it.
     pub is_sdk_attempt: bool,
     /// Whether the call has waited in a long queue before, and so returns to it.
-    pub is_backlog: bool,
+    pub was_in_backlog: bool,
     /// Whether it joins the queue at the front.
     pub goes_first: bool,
 }

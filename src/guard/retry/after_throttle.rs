@@ -56,9 +56,9 @@ impl Retry<'_> {
         // A call with a deadline stays in a queue only while no newer call would take its turn.
         let has_deadline = self.policy.expected_end.is_some();
         let can_wait = has_backlog && !has_deadline;
-        self.policy.is_backlog |= can_wait || (has_backlog && is_explained);
+        self.policy.was_in_backlog |= can_wait || (has_backlog && is_explained);
         let requeues =
-            self.policy.is_backlog && by != Throttle::Key && (can_wait || !others_arrive);
+            self.policy.was_in_backlog && by != Throttle::Key && (can_wait || !others_arrive);
         let may_bypass = !is_explained && (!requeues || has_deadline);
         self.state.is_paid = may_bypass && self.pay_if_sdk_would_retry();
         // No other call competes for one key's capacity.
