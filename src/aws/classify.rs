@@ -25,7 +25,9 @@ pub(super) const HOOK_NAME: &str = "sideline";
 const WRONG_RESOURCE: &[&str] = &[
     "AWS.SimpleQueueService.NonExistentQueue",
     "AuthorizationHeaderMalformed",
+    "IllegalLocationConstraint",
     "InvalidAddress",
+    "InvalidEndpoint",
     "ModeNotSupported",
     "NoPublishedVersion",
     "NoSuchBucket",
@@ -37,11 +39,13 @@ const WRONG_RESOURCE: &[&str] = &[
     "StateMachineDoesNotExist",
     "TableNotFound",
     "TemporaryRedirect",
+    "UnknownOperation",
 ];
 
 /// Codes that refuse the caller's credentials or permissions, which many services send with a 400.
 const DENIED: &[&str] = &[
     "AccessDenied",
+    "AccountSuspended",
     "AuthFailure",
     "ExpiredToken",
     "IncompleteSignature",
@@ -50,6 +54,10 @@ const DENIED: &[&str] = &[
     "InvalidSignature",
     "InvalidToken",
     "MissingAuthenticationToken",
+    "OptInRequired",
+    "RequestExpired",
+    "SubscriptionRequired",
+    "TokenRefreshRequired",
     "UnauthorizedOperation",
     "UnrecognizedClient",
 ];
@@ -155,7 +163,9 @@ fn blame_for_rejection(lane: Lane, status: u16, code: &str, body: &[u8]) -> Blam
     let code = xml_code(body).filter(|_| code.is_empty()).unwrap_or(code);
     let code = code.strip_suffix("Exception").unwrap_or(code);
     // A key that is disabled, missing or forbidden, under the name that each service gives it.
-    let is_about_key = code.starts_with("KMS") || code.starts_with("Kms");
+    let is_about_key = code.starts_with("KMS")
+        || code.starts_with("Kms")
+        || matches!(code, "Disabled" | "DecryptionFailure");
     let is_about_resource = match lane {
         // Lambda refuses a payload only with these.
         Lane::Invoke | Lane::AsyncInvoke => !matches!(status, 400 | 413 | 415),
@@ -163,7 +173,7 @@ fn blame_for_rejection(lane: Lane, status: u16, code: &str, body: &[u8]) -> Blam
         // A read may miss its item with a bare 404.
         Lane::Read => false,
     };
-    let is_denied = matches!(status, 401 | 403) || DENIED.contains(&code);
+    let is_denied = matches!(status, 401 | 403 | 407) || DENIED.contains(&code);
     if is_denied || is_about_key || is_about_resource || WRONG_RESOURCE.contains(&code) {
         Blame::Caller
     } else {

@@ -70,7 +70,9 @@ impl<C> GuardedClient<C> {
     ) -> Result<OwnCall, Error<AwsError>> {
         let guard = self.guard(lane, resource).map_err(|full| full.with_last(None))?;
         let mut spec = self.limits.spec(guard.settings(), now());
-        spec.attempt_timeout.get_or_insert(default_timeout);
+        if spec.deadline.is_none() {
+            spec.attempt_timeout.get_or_insert(default_timeout);
+        }
         Ok(OwnCall::new(guard, lane, spec))
     }
 

@@ -25,6 +25,8 @@ struct Seen {
     /// Whether a call has failed for a reason other than its input.
     has_other_blame: bool,
     admitted_at: Option<Instant>,
+    /// Whether a call has backed off after an attempt that ran, or may have.
+    may_have_run: bool,
 }
 
 impl Observer {
@@ -42,6 +44,11 @@ impl Observer {
     /// When the latest attempt was admitted. `None` while its call waits for one.
     pub fn admitted_at(&self) -> Option<Instant> {
         lock(&self.seen).admitted_at
+    }
+
+    /// Whether a call that is waiting has already made an attempt that ran, or may have.
+    pub fn may_have_run(&self) -> bool {
+        lock(&self.seen).may_have_run
     }
 
     /// Waits until an attempt has been admitted, and returns when it was.
@@ -65,8 +72,11 @@ impl Observer {
     }
 
     #[inline(never)]
-    pub(super) fn on_backoff(&self) {
-        self.update(|seen| seen.admitted_at = None);
+    pub(super) fn on_backoff(&self, may_have_run: bool) {
+        self.update(|seen| {
+            seen.admitted_at = None;
+            seen.may_have_run |= may_have_run;
+        });
     }
 
     /// `failure` is `None` for a success.

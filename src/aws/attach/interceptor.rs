@@ -273,7 +273,12 @@ impl Intercept for GuardInterceptor {
             Some(error) => error,
             None if classify::timed_out(outcome) => attached.call.on_deadline(Verdict::not_run()),
             None if outcome.is_failed() => {
-                attached.call.give_up(Verdict::permanent().blaming(Blame::Client).rejection())
+                let verdict = match outcome.response() {
+                    // The attempt succeeded, and then an interceptor of the user's failed.
+                    Some(_) => Verdict::may_have_run(),
+                    None => Verdict::permanent(),
+                };
+                attached.call.on_failed_outside_attempt(verdict.blaming(Blame::Client))
             }
             None => return Ok(()),
         };

@@ -63,6 +63,11 @@ impl CallState {
     /// An attempt that went out without being admitted has failed. It teaches nothing.
     pub fn on_ungated(&mut self, verdict: Verdict) -> Error {
         self.attempts += 1;
+        self.on_failed_outside_attempt(verdict)
+    }
+
+    /// The call failed before its attempt was admitted, or after that had been reported.
+    pub fn on_failed_outside_attempt(&mut self, verdict: Verdict) -> Error {
         self.may_have_run |= verdict.class.may_have_run();
         self.give_up(verdict.rejection())
     }
@@ -137,7 +142,7 @@ impl CallState {
         })?;
         self.stage = Stage::BackingOff(after(now, delay));
         if let Some(observer) = self.observer() {
-            observer.on_backoff();
+            observer.on_backoff(self.may_have_run);
         }
         self.guard.emit(Event::Retrying(delay));
         Ok(())

@@ -21,6 +21,14 @@ enum EncodedPayload<'a> {
     S3(S3Pointer),
 }
 
+/// A whole envelope, as it is read.
+#[derive(Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    header: Header,
+    payload: EncodedPayload<'static>,
+}
+
 impl Envelope {
     /// Reads the body of a side-line message.
     ///
@@ -31,12 +39,6 @@ impl Envelope {
         #[derive(Deserialize)]
         struct Version {
             sideline: Option<u32>,
-        }
-        #[derive(Deserialize)]
-        struct Body {
-            #[serde(flatten)]
-            header: Header,
-            payload: EncodedPayload<'static>,
         }
 
         let body = body.as_ref();
@@ -60,7 +62,7 @@ impl Envelope {
             }
             _ => return Err(EnvelopeError::NotAnEnvelope),
         }
-        let Body { header, payload } = from_json(body).map_err(EnvelopeError::Damaged)?;
+        let Stored { header, payload } = from_json(body).map_err(EnvelopeError::Damaged)?;
         let content = match payload {
             EncodedPayload::Text(text) => Content::Inline(text.into_owned().into()),
             EncodedPayload::Base64(text) => {

@@ -17,6 +17,12 @@ use crate::{
     AwsError, Envelope, Error, ErrorKind, Fate, Invoker, ReadError, Reply, Request, Scope,
 };
 
+/// The run stopped while an invoke was waiting for its turn at the function.
+struct Stopped {
+    /// Whether an earlier attempt of that invoke ran, or may have.
+    may_have_run: bool,
+}
+
 impl RedriveRun<'_> {
     /// Handles one message, and says whether it may leave the side line. `record` has its attributes.
     pub async fn handle(&self, body: Bytes, record: &Value) -> bool {
@@ -125,7 +131,11 @@ impl RedriveRun<'_> {
         }
 
         self.wait_for_rate().await?;
-        let error = match self.invoke(&invoker, &envelope.to_request(payload)).await? {
+        let result = match self.invoke(&invoker, &envelope.to_request(payload)).await {
+            Ok(result) => result,
+            Err(Stopped { may_have_run }) => return may_have_run.then_some(Fate::MayHaveRun),
+        };
+        let error = match result {
             Ok(reply) if envelope.record().is_some() && reports_failure(&reply) => {
                 return Some(Fate::Failed);
             }
@@ -139,12 +149,11 @@ impl RedriveRun<'_> {
         Some(if is_unknown { Fate::MayHaveRun } else { Fate::Failed })
     }
 
-    /// `None` if the run stops while the call is waiting for its turn at the function.
     async fn invoke(
         &self,
         invoker: &Invoker,
         request: &Request,
-    ) -> Option<Result<Reply, Error<AwsError>>> {
+    ) -> Result<Result<Reply, Error<AwsError>>, Stopped> {
         let (scope, observer) = Scope::current().observed();
         let invoke = scope.enter(async {
             let mut invocation = invoker.prepare(request)?.redrive();
@@ -156,8 +165,8 @@ impl RedriveRun<'_> {
             observer.waiting().await;
         };
         match select(pin!(invoke), pin!(stopped_while_waiting)).await {
-            Either::Left((result, _)) => Some(result),
-            Either::Right(_) => None,
+            Either::Left((result, _)) => Ok(result),
+            Either::Right(_) => Err(Stopped { may_have_run: observer.may_have_run() }),
         }
     }
 }

@@ -514,3 +514,32 @@ async fn a_probe_that_never_left_does_not_close_the_breaker() {
     invoke(&with(&client, |config| config.credentials_provider(none)), "orders").await.unwrap_err();
     assert_eq!(guards.get("orders").unwrap().stats().breaker, BreakerState::HalfOpen);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_invoke_has_run_although_an_interceptor_fails_after_it() {
+    use aws_sdk_lambda::config::interceptors::FinalizerInterceptorContextRef;
+
+    #[derive(Debug)]
+    struct FailsLate;
+
+    impl Intercept for FailsLate {
+        fn name(&self) -> &'static str {
+            "FailsLate"
+        }
+
+        fn read_after_attempt(
+            &self,
+            _: &FinalizerInterceptorContextRef<'_>,
+            _: &RuntimeComponents,
+            _: &mut ConfigBag,
+        ) -> Result<(), BoxError> {
+            Err("late".into())
+        }
+    }
+
+    let (_aws, function, lambda) = orders();
+    let invoke = attach!(aws_sdk_lambda, lambda).invoke().function_name("orders");
+    let failure = invoke.customize().interceptor(FailsLate).send().await.unwrap_err();
+    assert_eq!(function.stats().requests, 1);
+    assert!(sideline::Error::of(&failure).unwrap().may_have_run());
+}

@@ -84,6 +84,8 @@ async fn a_json_error_makes_poison_only_if_it_is_about_the_input() {
         (400, "UnrecognizedClientException", false),
         (400, "InvalidSignatureException", false),
         (400, "ExpiredTokenException", false),
+        (400, "TokenRefreshRequired", false),
+        (400, "DisabledException", false),
         (401, "Anything", false),
         (403, "InvalidClientTokenId", false),
         (404, "InvalidAddress", false),

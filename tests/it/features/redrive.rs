@@ -378,3 +378,15 @@ async fn the_same_name_in_another_region_is_another_function() {
     let redrive = Redrive::from_sqs(sqs, queue.url(), Invoker::new(lambda, arn("us-east-1")));
     assert_eq!(run(redrive).await, "0 done, 1 for another function");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_during_a_backoff_reports_the_attempt_that_may_have_run() {
+    let settings = Settings::builder().repeatable(true).backoff(secs(20), secs(20));
+    let line = Line { world: World::with(settings, "side"), ..Line::new("side") };
+    line.divert([1]).await;
+    line.world.function.faults().next(Fault::LostReply);
+    let redrive = line.redrive().build().unwrap();
+    let summary = redrive.run_until(tokio::time::sleep(ms(500))).await.unwrap();
+    assert_eq!(line.world.function.stats().requests, 1);
+    assert_eq!(summary.count(Fate::MayHaveRun), 1);
+}
