@@ -115,7 +115,7 @@ impl CallState {
 
     #[inline]
     fn on_admitted(&mut self, now: Instant) {
-        self.attempts = self.attempts.wrapping_add(1);
+        self.attempts = self.attempts.saturating_add(1);
         if let Some(observer) = self.observer() {
             observer.on_admitted(now);
         }
