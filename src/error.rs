@@ -234,7 +234,7 @@ impl<E> Error<E> {
     }
 }
 
-pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A boxed error that is an error itself.
 #[derive(Debug, thiserror::Error)]

@@ -35,7 +35,7 @@ pub(crate) use guarded_client;
 #[derive(Clone, Debug)]
 pub(crate) struct GuardedClient<C> {
     pub sdk: C,
-    pub guards: Guards,
+    guards: Guards,
     service: &'static str,
     limits: ClientLimits,
 }

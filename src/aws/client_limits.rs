@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use aws_smithy_types::retry::RetryConfig;
+use aws_smithy_types::config_bag::ConfigBag;
+use aws_smithy_types::retry::{RetryConfig, RetryMode};
 use aws_smithy_types::timeout::TimeoutConfig;
 
 use crate::Settings;
@@ -37,5 +38,16 @@ impl ClientLimits {
             spec.max_attempts = spec.max_attempts.max(self.max_attempts);
         }
         spec
+    }
+}
+
+/// Turns off the adaptive mode for one request. Its rate limiter would let one hot target slow all
+/// the others.
+pub(super) fn use_standard_retry_mode(cfg: &mut ConfigBag) {
+    if let Some(retry) = cfg.load::<RetryConfig>()
+        && retry.mode() != RetryMode::Standard
+    {
+        let standard = retry.clone().with_retry_mode(RetryMode::Standard);
+        cfg.interceptor_state().store_put(standard);
     }
 }

@@ -9,7 +9,6 @@ use tokio::time::timeout_at;
 
 use super::single_attempt::{Failure, FailureKind};
 use super::target::Lane;
-use crate::clock::now;
 use crate::guard::call_state::CallState;
 use crate::guard::spec::CallSpec;
 use crate::{AwsError, Error, Guard};
@@ -78,8 +77,7 @@ impl OwnCall {
                 }
                 Err(failure) => failure,
             };
-            let is_cut =
-                kind == FailureKind::TimedOut && call.cutoff().is_some_and(|at| at <= now());
+            let is_cut = kind == FailureKind::TimedOut && call.is_past_cutoff();
             // The guard's error says all that there is to say of a cutoff.
             if !is_cut {
                 last = Some(error);

@@ -16,10 +16,11 @@ use aws_smithy_runtime_api::client::retries::classifiers::RetryAction;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_types::config_bag::{ConfigBag, Storable, StoreReplace};
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
-use aws_smithy_types::retry::{RetryConfig, RetryMode};
+use aws_smithy_types::retry::RetryConfig;
 use aws_smithy_types::timeout::TimeoutConfig;
 
 use super::classify;
+use super::client_limits::use_standard_retry_mode;
 use super::lambda::hops;
 use super::target::Lane;
 use super::trace::add_trace;
@@ -157,13 +158,7 @@ impl Intercept for SingleAttempt {
         if let Some(count) = self.hops {
             hops::add_to(context.request_mut(), self.lane, count)?;
         }
-        // The adaptive mode's rate limiter would let one hot target slow all the others.
-        if let Some(retry) = cfg.load::<RetryConfig>()
-            && retry.mode() != RetryMode::Standard
-        {
-            let standard = retry.clone().with_retry_mode(RetryMode::Standard);
-            cfg.interceptor_state().store_put(standard);
-        }
+        use_standard_retry_mode(cfg);
         if let Some(cutoff) = self.cutoff {
             let own = cfg.load::<TimeoutConfig>().cloned().unwrap_or_else(TimeoutConfig::disabled);
             let with_cutoff = own.to_builder().operation_attempt_timeout(cutoff - now()).build();

@@ -117,7 +117,7 @@ impl AttachedCall {
         }
         if !classify::timed_out(attempt) {
             call.on_error(verdict)?;
-        } else if call.cutoff().is_some_and(|at| at <= now()) {
+        } else if call.is_past_cutoff() {
             call.on_cutoff(verdict)?;
         } else {
             // The SDK's own operation timeout.

@@ -25,7 +25,7 @@ use aws_smithy_runtime_api::client::retries::RequestAttempts;
 use aws_smithy_runtime_api::client::retries::classifiers::RetryAction;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_types::config_bag::{ConfigBag, Storable, StoreReplace};
-use aws_smithy_types::retry::{RetryConfig, RetryMode};
+use aws_smithy_types::retry::RetryConfig;
 use aws_smithy_types::timeout::TimeoutConfig;
 
 use super::attempt_timeout::{AttemptTimeout, UNTIL_SET};
@@ -35,7 +35,7 @@ use super::options::StoredOptions;
 use super::resend::Resend;
 use super::sdk_error::{EarlierAttempt, add_guard_error};
 use crate::aws::classify::{self, HOOK_NAME};
-use crate::aws::client_limits::ClientLimits;
+use crate::aws::client_limits::{ClientLimits, use_standard_retry_mode};
 use crate::aws::idempotent::Idempotency;
 use crate::aws::lambda::hops;
 use crate::aws::operation::Operation;
@@ -101,13 +101,12 @@ impl GuardInterceptor {
         if request.body().bytes().is_none() && request.body().try_clone().is_none() {
             call.forbid_resend();
         }
-        let retry = retry.cloned().unwrap_or_else(RetryConfig::disabled);
         Ok(AttachedCall {
             call,
             lane,
             spans_tables,
             idempotency: Idempotency::of(operation, lane, request),
-            retry: retry.with_retry_mode(RetryMode::Standard),
+            retry: retry.cloned().unwrap_or_else(RetryConfig::disabled),
             timeouts: timeouts.cloned().unwrap_or_else(TimeoutConfig::disabled),
             attempt_timeout: None,
             slot_holder: SlotHolder::new(),
@@ -159,6 +158,7 @@ impl Intercept for GuardInterceptor {
         if is_presigning || cfg.load::<AlreadyGuarded>().is_some() {
             return Ok(());
         }
+        use_standard_retry_mode(cfg);
         let attached = match self.start_call(context.request_mut(), cfg) {
             Ok(attached) => attached,
             Err(error) => {
@@ -168,10 +168,6 @@ impl Intercept for GuardInterceptor {
                 return Err(error);
             }
         };
-        // The adaptive mode's rate limiter would let one hot target slow all the others.
-        if cfg.load::<RetryConfig>().is_some_and(|retry| retry.mode() != RetryMode::Standard) {
-            cfg.interceptor_state().store_put(attached.retry.clone());
-        }
         if attached.call.has_cutoff() {
             cfg.interceptor_state().store_put(with_deferred_timeout(&attached.timeouts));
         }

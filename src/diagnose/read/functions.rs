@@ -1,6 +1,6 @@
 //! Reads the functions and their reservations, which both a diagnosis and an audit need.
 
-use aws_sdk_lambda::types::FunctionConfiguration;
+use aws_sdk_lambda::types::{EventSourceMappingConfiguration, FunctionConfiguration};
 
 use super::inspection::Inspection;
 use super::paging::list;
@@ -39,5 +39,24 @@ impl Inspection<'_> {
             return Some(None);
         }
         Some(self.ok_or_gap(action, output)?.reserved_concurrent_executions.map(non_negative))
+    }
+
+    /// The event source mappings of one function, or of all.
+    pub(super) async fn mappings(
+        &self,
+        function: Option<&str>,
+    ) -> Option<Vec<EventSourceMappingConfiguration>> {
+        let listing = self.aws.lambda.sdk.list_event_source_mappings();
+        let listing = listing.set_function_name(function.map(Into::into));
+        list!(
+            self,
+            "lambda:ListEventSourceMappings",
+            self.aws.lambda.read(ANY_RESOURCE),
+            listing.clone(),
+            set_marker,
+            next_marker,
+            event_source_mappings
+        )
+        .await
     }
 }

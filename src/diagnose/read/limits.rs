@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 
 use super::functions::CONCURRENT_READS;
 use super::inspection::Inspection;
-use super::paging::list;
 use super::response::non_negative;
 use crate::aws::arn::Arn;
 use crate::aws::own_call::send;
@@ -90,18 +89,7 @@ impl Inspection<'_> {
         if is_edge_replica(function) {
             return Vec::new();
         }
-        let listing = self.aws.lambda.sdk.list_event_source_mappings().function_name(function);
-        let action = "lambda:ListEventSourceMappings";
-        let all = list!(
-            self,
-            action,
-            self.aws.lambda.read(ANY_RESOURCE),
-            listing.clone(),
-            set_marker,
-            next_marker,
-            event_source_mappings
-        )
-        .await;
+        let all = self.mappings(Some(function)).await;
         let queues = all
             .into_iter()
             .flatten()

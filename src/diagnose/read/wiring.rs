@@ -26,18 +26,7 @@ const ASYNC_CALLERS: [&str; 9] =
 
 impl Inspection<'_> {
     pub(super) async fn check(self, named: &[String]) -> Audit {
-        let action = "lambda:ListEventSourceMappings";
-        let listing = self.aws.lambda.sdk.list_event_source_mappings();
-        let mappings = list!(
-            self,
-            action,
-            self.aws.lambda.read(ANY_RESOURCE),
-            listing.clone(),
-            set_marker,
-            next_marker,
-            event_source_mappings
-        )
-        .await;
+        let mappings = self.mappings(None).await;
         let mappings_were_read = mappings.is_some();
         let mut by_function: BTreeMap<String, Vec<EventSourceMappingConfiguration>> =
             BTreeMap::new();

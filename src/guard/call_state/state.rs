@@ -18,7 +18,7 @@ use crate::guard::settings::PATIENCE;
 use crate::guard::shared_breaker::Refresh;
 use crate::guard::spec::CallSpec;
 use crate::policy::{after, earlier};
-use crate::{Guard, Scope};
+use crate::{Guard, Scope, clock};
 
 // A tag of its own is quicker to test than one that is packed into a permit.
 #[repr(u8)]
@@ -151,6 +151,10 @@ impl CallState {
     pub fn cutoff(&self) -> Option<Instant> {
         let Stage::Running(permit) = &self.stage else { return None };
         permit.cutoff
+    }
+
+    pub fn is_past_cutoff(&self) -> bool {
+        self.cutoff().is_some_and(|at| at <= clock::now())
     }
 
     pub fn poll_cutoff(&mut self, cx: &mut Context<'_>) -> Poll<()> {
